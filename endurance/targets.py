@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 
 from fastapi_mcp_server import Limits, McpError
+from fastapi_mcp_server._call.keys import ForeignKey, KeyRing, Refused
+from fastapi_mcp_server._call.methods.lists import _cursor_at, _offset
 from fastapi_mcp_server._catalog.uri_template import Uri, UriTemplate, canonical
-from fastapi_mcp_server._core.keys import ForeignKey, KeyRing, Refused
-from fastapi_mcp_server._core.methods.lists import _cursor_at, _offset
 from fastapi_mcp_server._features.localization.locales import accepted_languages, best_match
 from fastapi_mcp_server._features.skills.frontmatter import read_frontmatter
 from fastapi_mcp_server._protocol import client, codec, param_headers
@@ -147,8 +147,8 @@ def _front_matters() -> list[bytes]:
     ]
 
 
-_ENVELOPE = ["_protocol/jsonrpc", "_protocol/codec", "_core/serve", "_core/methods/handlers", "_catalog/arguments"]
-_ENVELOPE += ["_core/methods/completion", "_core/methods/handshake", "_features/subscriptions/feature"]
+_ENVELOPE = ["_protocol/jsonrpc", "_protocol/codec", "_call/serve", "_call/methods/handlers", "_schema/arguments"]
+_ENVELOPE += ["_call/methods/completion", "_call/methods/handshake", "_features/subscriptions/feature"]
 _HEADERS = ["_transport/request", "_transport/origin", "_transport/endpoint", "_protocol/param_headers"]
 
 TARGETS = {
@@ -156,8 +156,8 @@ TARGETS = {
     "headers": Target(exchanges.headers, exchanges.header_seeds, _HEADERS, is_json=True),
     "header-value": Target(header_value, _header_values, ["_features/localization/locales"]),
     "uri-template": Target(uri_template, _uri_templates, ["_catalog/uri_template"]),
-    "cursor": Target(cursor, _cursors, ["_core/methods/lists"]),
+    "cursor": Target(cursor, _cursors, ["_call/methods/lists"]),
     "session-id": Target(session_id, _session_ids, ["_protocol/client"]),
-    "sealed-state": Target(sealed_state, _sealed_states, ["_core/keys"]),
+    "sealed-state": Target(sealed_state, _sealed_states, ["_call/keys"]),
     "front-matter": Target(front_matter, _front_matters, ["_features/skills/frontmatter"]),
 }

@@ -1,13 +1,11 @@
 """Serve the Model Context Protocol from FastAPI, with the dependencies that your routes already use."""
 
+from ._call.cancelation import Canceled, CancelToken
+from ._call.context import CallContext, Cancelation, McpContext, McpIdentity, get_cancelation, get_context, get_identity
+from ._call.progress import Progress, ProgressReporter, get_progress
 from ._catalog.extension import McpExtension
 from ._catalog.group import McpGroup
 from ._catalog.handler import CatalogItem
-from ._catalog.parameters import McpHeader
-from ._core.cancelation import Canceled, CancelToken
-from ._core.context import CallContext, Cancelation, McpContext, McpIdentity, get_cancelation, get_context, get_identity
-from ._core.progress import Progress, ProgressReporter, get_progress
-from ._features.exposure.route_info import RouteInfo
 from ._features.localization.translations import GettextCatalogs, Translations
 from ._features.localization.translator import Localization
 from ._features.questions.ask import Ask, Asker, get_ask
@@ -31,7 +29,9 @@ from ._protocol.errors import McpError, ResourceNotFound, ToolError
 from ._protocol.questions import Declined, InputRequired, Root, Sample
 from ._protocol.versions import ProtocolVersion
 from ._router import McpRouter
+from ._schema.parameters import McpHeader
 from ._settings import Cache, Limits, RateLimit
+from ._sources.route_info import RouteInfo
 
 __all__ = [
     "Annotations",

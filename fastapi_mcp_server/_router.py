@@ -9,26 +9,21 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from fastapi import APIRouter, params
 
-from ._backends.bus import Bus
-from ._backends.protocol import Backend
-from ._backends.urls import open_backend
+from ._call.challenges import ProtectedResource
+from ._call.context import CallContext
+from ._call.feature import Feature
+from ._call.identity import Identity
+from ._call.keys import KeyRing, StateProtector
+from ._call.methods import CoreMethods
+from ._call.server import Server, Settings
 from ._catalog.catalog import Catalog
 from ._catalog.extension import McpExtension
 from ._catalog.group import F, Registry, shared_options
 from ._catalog.handler import Handler, check_limiter, prefix_errors
-from ._core.challenges import ProtectedResource
-from ._core.context import CallContext
-from ._core.feature import Feature
-from ._core.identity import Identity
-from ._core.keys import KeyRing, StateProtector
-from ._core.methods import CoreMethods
-from ._core.server import Server, Settings
 from ._extras import import_extra
 from ._fastapi import RootRouter, is_async, name_of
 from ._features.apps import Apps
 from ._features.auth.feature import Authentication
-from ._features.exposure.options import ExposeOptions
-from ._features.exposure.route_info import RouteInfo
 from ._features.extensions import OwnExtension
 from ._features.localization.feature import Localizer
 from ._features.localization.translator import Localization
@@ -45,16 +40,21 @@ from ._features.tasks.option import TaskOption
 from ._features.tasks.protocol import TaskManager
 from ._features.telemetry.feature import Telemetry
 from ._features.telemetry.records import CallRecord, Diagnostics
-from ._features.upstream import ServerOptions, ServiceOptions
 from ._protocol.content import Icon, ToolResult, compact
 from ._protocol.versions import parse_versions
 from ._settings import Cache, Limiter, Limits, RouterOptions, expect
+from ._sources.route_info import RouteInfo
+from ._sources.routes.options import ExposeOptions
+from ._sources.upstream import ServerOptions, ServiceOptions
+from ._storage.bus import Bus
+from ._storage.protocol import Backend
+from ._storage.urls import open_backend
 from ._transport.endpoint import add_endpoint
 from ._transport.origin import OriginPolicy
 
 if TYPE_CHECKING:
-    from ._features.exposure.selection import Exposures
     from ._features.skills.feature import Skills
+    from ._sources.routes.selection import Exposures
     from .client import McpServerConfig
 
 P = ParamSpec("P")
@@ -255,7 +255,7 @@ class McpRouter(Registry, RootRouter):
 
     @cached_property
     def _exposures(self) -> "Exposures":
-        from ._features.exposure.selection import Exposures
+        from ._sources.routes.selection import Exposures
 
         self._server.use(exposures := Exposures(self._server))
         return exposures
@@ -317,7 +317,7 @@ class McpRouter(Registry, RootRouter):
             prefix: Goes before each tool's name.
             options: Returns one route's options, as `expose` takes them: its `name`, hints, `scopes`, `visible`.
         """
-        from ._features.exposure.matching import ByRules
+        from ._sources.routes.matching import ByRules
 
         self._exposures.select(
             ByRules(
@@ -347,7 +347,7 @@ class McpRouter(Registry, RootRouter):
             options: Credentials for the server, and who may use it.
         """
         import_extra(f"{__package__}.client", "client", "mcp.include_server")
-        from ._features.gateway.feature import Gateway
+        from ._sources.gateway.feature import Gateway
 
         gateway = next((each for each in self._server.features if isinstance(each, Gateway)), None)
         (gateway or Gateway(self._server)).include(config, prefix, max_sessions, options)
@@ -385,8 +385,8 @@ class McpRouter(Registry, RootRouter):
         """
         for module in (f"{__package__}.client", "jsonschema_rs", "yaml"):
             import_extra(module, "client", "mcp.expose_openapi")
-        from ._features.exposure.matching import ByRules
-        from ._features.openapi.feature import expose
+        from ._sources.openapi.feature import expose
+        from ._sources.routes.matching import ByRules
 
         rules = ByRules(
             what="mcp.expose_openapi",

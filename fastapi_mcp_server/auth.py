@@ -3,9 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ._core.challenges import ProtectedResource
-from ._core.identity import Identity
-from ._core.keys import KeyRing, StateProtector
+from ._call.challenges import ProtectedResource
+from ._call.identity import Identity
+from ._call.keys import KeyRing, StateProtector
 from ._features.auth.introspection import IntrospectionBearer
 from ._features.auth.jwt import JwtBearer
 

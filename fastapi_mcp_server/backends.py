@@ -1,8 +1,8 @@
 """What the workers of one server share."""
 
-from ._backends.memory import MemoryBackend
-from ._backends.postgres import PostgresBackend
-from ._backends.protocol import Backend
-from ._backends.redis import RedisBackend
+from ._storage.memory import MemoryBackend
+from ._storage.postgres import PostgresBackend
+from ._storage.protocol import Backend
+from ._storage.redis import RedisBackend
 
 __all__ = ["Backend", "MemoryBackend", "PostgresBackend", "RedisBackend"]

@@ -19,18 +19,18 @@ from .._protocol.jsonrpc import Result
 from .._protocol.param_headers import find_mirrors
 from .._protocol.shaping import ToolOutput, message, shape
 from .._protocol.versions import ProtocolVersion, parse_versions
+from .._schema.docstrings import describe
+from .._schema.repair import suggest
+from .._schema.results import InvalidResult, Output, convert, may_be_messages
+from .._schema.sdk_results import prompt_parts
+from .._schema.unions import NEEDS_DISCRIMINATOR
+from .._schema.written_schema import WrittenSchema
 from .._settings import Cache, expect, expect_positive
 from .completer import Completer
-from .docstrings import describe
 from .handler import CatalogItem, Handler, Plan, Predicate, check_limiter, prefix_errors
 from .options import PromptOptions, ResourceOptions, ToolOptions, ViewOptions
-from .repair import suggest
-from .results import InvalidResult, Output, convert, may_be_messages
-from .sdk_results import prompt_parts
 from .ui import VIEW_TYPE, tool_meta, view_meta
-from .unions import NEEDS_DISCRIMINATOR
 from .uri_template import UriTemplate, canonical
-from .written_schema import WrittenSchema
 
 TAGS_KEY = "fastapi-mcp-server/tags"
 SCOPES_KEY = "fastapi-mcp-server/scopes"

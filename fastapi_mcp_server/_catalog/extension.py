@@ -9,12 +9,12 @@ from pydantic_core import from_json
 from .._protocol.codec import JsonObject, dump
 from .._protocol.jsonrpc import Result
 from .._protocol.versions import ProtocolVersion
+from .._schema.results import InvalidResult, Output
 from .catalog import Catalog
 from .declarations import Declaration
 from .group import F, Registry, shared_options
 from .handler import Plan, prefix_errors
 from .options import MethodOptions
-from .results import InvalidResult, Output
 
 _LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _IDENTIFIER = re.compile(rf"{_LABEL}(?:\.{_LABEL})*/[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")

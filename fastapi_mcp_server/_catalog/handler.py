@@ -23,8 +23,8 @@ from .._fastapi import (
 )
 from .._protocol.param_headers import Mirrors
 from .._protocol.versions import ProtocolVersion
+from .._schema.arguments import Arguments
 from .._settings import Limiter, RateLimit
-from .arguments import Arguments
 
 
 @contextmanager

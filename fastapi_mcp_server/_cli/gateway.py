@@ -64,7 +64,7 @@ def gateway(
 
 def _document(source: str) -> Any:
     """What `expose_openapi` takes, or None if the source is a host's configuration."""
-    from .._features.openapi.document import parse
+    from .._sources.openapi.document import parse
 
     if source.lower().startswith(("http://", "https://")):
         return source

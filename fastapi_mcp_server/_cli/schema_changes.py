@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from .._catalog.schema import JSON_TYPES
 from .._protocol.codec import JsonObject
+from .._schema.json_schema import JSON_TYPES
 
 _TYPES = frozenset({"null", *JSON_TYPES.values()})
 _LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")

@@ -2,12 +2,12 @@
 
 import json
 
+from .._call.server import MountedEndpoint, Server
 from .._catalog.declarations import SCOPES_KEY, Declaration, Resource, Tool
-from .._core.server import MountedEndpoint, Server
-from .._features.exposure.tool import ExposedTool
 from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
 from .._protocol.versions import ALL_VERSIONS, newest_first
+from .._sources.routes.tool import ExposedTool
 from .target import Served
 
 FORMAT = 1

@@ -16,7 +16,7 @@ from fastapi import APIRouter
 from starlette.routing import Mount, compile_path
 from starlette.types import ASGIApp
 
-from .._core.server import MountedEndpoint, Server
+from .._call.server import MountedEndpoint, Server
 from .._fastapi import Inclusion, inclusions, route_contexts
 from .._transport.endpoint import EntryRoute
 

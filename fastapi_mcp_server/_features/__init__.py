@@ -1,1 +1,1 @@
-"""Everything beyond the core protocol. Each feature plugs in through `_core/feature.py`."""
+"""Everything beyond the core protocol. Each feature plugs in through `_call/feature.py`."""

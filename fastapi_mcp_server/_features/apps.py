@@ -1,10 +1,10 @@
 """Apps on a router. The extension has no methods: hosts read a view as a resource, and relay its tool calls."""
 
+from .._call.feature import Feature
+from .._call.server import MountedEndpoint
 from .._catalog.catalog import Catalog
 from .._catalog.declarations import View
 from .._catalog.ui import APPS
-from .._core.feature import Feature
-from .._core.server import MountedEndpoint
 from .._protocol.codec import JsonObject
 
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
+from .._call import access
+from .._call.call import Call
+from .._call.feature import Feature, Invocation, Method
+from .._call.serve import unknown_method
+from .._call.server import Server
 from .._catalog import extension
 from .._catalog.declarations import Declaration
-from .._core import access
-from .._core.call import Call
-from .._core.feature import Feature, Invocation, Method
-from .._core.serve import unknown_method
-from .._core.server import Server
 from .._protocol.codec import JsonObject
 
 

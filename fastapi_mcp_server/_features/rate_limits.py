@@ -5,11 +5,11 @@ import math
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
+from .._call.call import Call
+from .._call.context import CallContext
+from .._call.feature import Feature, Invocation
+from .._call.server import Server
 from .._catalog.declarations import Declaration, Tool
-from .._core.call import Call
-from .._core.context import CallContext
-from .._core.feature import Feature, Invocation
-from .._core.server import Server
 from .._fastapi import DependencyGraph
 from .._protocol.codec import JsonObject
 from .._protocol.errors import RATE_LIMITED, Rejection

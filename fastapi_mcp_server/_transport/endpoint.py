@@ -9,11 +9,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from .._core.call import Call, ClientMessage, Outcome, Phase
-from .._core.delivery import Delivery
-from .._core.serve import check_caller, run_background, serve
-from .._core.server import MountedEndpoint, Server
-from .._core.sessions import SessionDelivery
+from .._call.call import Call, ClientMessage, Outcome, Phase
+from .._call.delivery import Delivery
+from .._call.serve import check_caller, run_background, serve
+from .._call.server import MountedEndpoint, Server
+from .._call.sessions import SessionDelivery
 from .._fastapi import APIRoute, HandlersRoute, matched_inclusion
 from .._log import logger
 from .._protocol import jsonrpc

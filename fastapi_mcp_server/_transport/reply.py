@@ -7,10 +7,10 @@ from contextlib import suppress
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
-from .._core.call import Call, Outcome, Phase
-from .._core.cancelation import Canceled
-from .._core.responses import detail_of
-from .._core.serve import fail
+from .._call.call import Call, Outcome, Phase
+from .._call.cancelation import Canceled
+from .._call.responses import detail_of
+from .._call.serve import fail
 from .._log import logger
 from .._protocol import jsonrpc
 from .._protocol.codec import one_line

@@ -9,8 +9,8 @@ from typing import Any
 from anyio.lowlevel import checkpoint_if_cancelled
 from starlette.types import Scope
 
-from .._core.call import ClientMessage
-from .._core.capacity import FairSemaphore
+from .._call.call import ClientMessage
+from .._call.capacity import FairSemaphore
 from .._protocol import client
 from .._protocol.codec import JsonObject
 from .._protocol.errors import (

@@ -7,9 +7,9 @@ from typing import Any
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from .._core.call import TRANSPORT_KEY
-from .._core.cancelation import Reason
-from .._core.server import MountedEndpoint, Server
+from .._call.call import TRANSPORT_KEY
+from .._call.cancelation import Reason
+from .._call.server import MountedEndpoint, Server
 from .._log import logger
 from .._protocol import jsonrpc
 from .._protocol.cancels import CANCEL, read_cancel, write_cancel

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import from_json
 from starlette.responses import Response
 
-from .._core.responses import detail_of
+from .._call.responses import detail_of
 from .._protocol.codec import JsonObject, TooDeep, parse
 from .._protocol.content import compact
 from .._protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, McpError

@@ -102,7 +102,7 @@ async def test_a_full_redis_refuses_writes_and_still_delivers_events(redis, name
 
 
 async def test_after_a_failover_workers_move_to_the_new_primary_and_subscribers_refresh(name, caplog, monkeypatch):
-    monkeypatch.setattr("fastapi_mcp_server._backends.redis.HEARTBEAT", 0.5)
+    monkeypatch.setattr("fastapi_mcp_server._storage.redis.HEARTBEAT", 0.5)
     async with redis_with_replica() as service, worker(service.url, name) as one, worker(service.url, name) as other:
         stream = await one.listen(resources=["items://a", "items://b"])
         await other.call_tool("touch", {"item": "a"})

@@ -13,8 +13,8 @@ from fastapi.security import SecurityScopes
 from starlette.requests import HTTPConnection
 from starlette.types import Scope
 
-from ..._core.challenges import ProtectedResource, challenge
-from ..._core.identity import STORED_CLAIMS, Identity
+from ..._call.challenges import ProtectedResource, challenge
+from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi import SecurityBase
 from .claims import Claims, InvalidToken, canonical, check_audience, check_claims, identity_of
 from .issuer import IssuerUnavailable

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 
 Claims = Mapping[str, Any]
 

@@ -11,13 +11,13 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from ..._core.access import insufficient_scope
-from ..._core.call import SCOPE_KEY, Call
-from ..._core.challenges import ProtectedResource
-from ..._core.context import get_identity
-from ..._core.feature import Feature
-from ..._core.identity import Identity
-from ..._core.server import MountedEndpoint
+from ..._call.access import insufficient_scope
+from ..._call.call import SCOPE_KEY, Call
+from ..._call.challenges import ProtectedResource
+from ..._call.context import get_identity
+from ..._call.feature import Feature
+from ..._call.identity import Identity
+from ..._call.server import MountedEndpoint
 from ..._fastapi import GraphContext, add_root_route, build_graph, is_bare_scheme
 from ..._protocol.content import compact
 

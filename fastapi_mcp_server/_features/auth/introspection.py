@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from ..._cache import BoundedCache
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._log import logger
 from .bearer import IssuerBearer, seconds
 from .claims import Claims, InvalidToken

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._extras import import_extra
 from ..._log import logger
 from ..._protocol.codec import JsonObject, from_token

@@ -6,8 +6,8 @@ from typing import Any
 from fastapi import Depends
 from starlette.requests import Request
 
-from ..._core.call import SCOPE_KEY, Call
-from ..._core.feature import Feature
+from ..._call.call import SCOPE_KEY, Call
+from ..._call.feature import Feature
 from ..._log import logger
 from ..._protocol.errors import INTERNAL_ERROR, McpError
 from .locales import accepted_languages, best_match

@@ -12,9 +12,9 @@ import anyio.to_thread
 from pydantic_core import from_json
 
 from ..._cache import BoundedCache
-from ..._catalog.schema import children
 from ..._fastapi import is_async
 from ..._protocol.codec import JsonObject, dump
+from ..._schema.json_schema import children
 from .translations import Translations
 
 _TEXTS = ("title", "description", "instructions")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._fastapi import mapped_response
 from ..._fastapi.hooks import Hook
 from .grants import Grant

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from starlette.requests import HTTPConnection
 
-from ..._core.call import SCOPE_KEY
-from ..._core.identity import STORED_CLAIMS, Identity
+from ..._call.call import SCOPE_KEY
+from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi.hooks import replace_headers
 from ..auth.bearer import Bearer, _Verified
 from ..auth.claims import Claims, InvalidToken

@@ -16,7 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._fastapi.hooks import Hook
 from . import pages, redirects
 from .accounts import as_user, ask, status_of

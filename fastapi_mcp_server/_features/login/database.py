@@ -11,10 +11,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from ..._backends.connections import Connections
-from ..._backends.postgres_connections import postgres_connections
-from ..._backends.sqlite import use_wal
 from ..._extras import import_extra
+from ..._storage.connections import Connections
+from ..._storage.postgres_connections import postgres_connections
+from ..._storage.sqlite import use_wal
 
 Rows = list[tuple[Any, ...]]
 

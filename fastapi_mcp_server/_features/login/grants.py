@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._log import logger
 from ..._protocol.codec import to_token
 from .clients import Source

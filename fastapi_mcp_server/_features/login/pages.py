@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from starlette.responses import HTMLResponse, Response
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 
 # No `form-action`: Chrome applies it to the redirect after the form, and would block the way back to the client.
 _POLICY = "frame-ancestors 'none'; base-uri 'none'"

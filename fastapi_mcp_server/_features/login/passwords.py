@@ -8,7 +8,7 @@ from ipaddress import IPv6Address
 
 from starlette.requests import Request
 
-from ..._core.identity import Identity
+from ..._call.identity import Identity
 from ..._fastapi.hooks import Hook
 from .accounts import as_user, ask
 from .store import Record, Store, digest

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 from fastapi import APIRouter
 from starlette.routing import Route
 
-from ..._core.challenges import ProtectedResource
-from ..._core.identity import Identity
+from ..._call.challenges import ProtectedResource
+from ..._call.identity import Identity
 from ..._fastapi import APIRoute, RootRouter, add_root_route, route_contexts
 from ..._fastapi.hooks import Hook
 from ..._settings import expect

@@ -7,7 +7,7 @@ from urllib.parse import urljoin, urlsplit
 from fastapi.encoders import jsonable_encoder
 from starlette.types import Scope
 
-from ..._core.server import MountedEndpoint, Server
+from ..._call.server import MountedEndpoint, Server
 from ..._fastapi import APIKeyBase, DependencyGraph, HandlersRoute, SecurityBase, matched_inclusion
 from ..._protocol.codec import JsonObject, dump
 

@@ -15,7 +15,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Match, compile_path
 from starlette.types import Scope
 
-from ..._core.server import Server
+from ..._call.server import Server
 from ..._fastapi import APIRoute, HandlersRoute, route_contexts
 from ..._protocol.codec import JsonObject
 from .access import describe_access, password_origins

@@ -10,9 +10,8 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.requests import HTTPConnection
 
-from ..._catalog.argument_errors import dotted
-from ..._core.call import SCOPE_KEY, Call
-from ..._core.question_state import QuestionState, Unanswered, fingerprint
+from ..._call.call import SCOPE_KEY, Call
+from ..._call.question_state import QuestionState, Unanswered, fingerprint
 from ..._protocol import shaping
 from ..._protocol.client import missing_capabilities
 from ..._protocol.codec import JsonObject, dump
@@ -21,6 +20,7 @@ from ..._protocol.errors import ToolError
 from ..._protocol.questions import ELICIT, LIST_ROOTS, SAMPLE, Declined, InputRequired, Root, Sample, capability_for
 from ..._protocol.sampling import blocks_of, check_conversation
 from ..._protocol.versions import NEWEST
+from ..._schema.argument_errors import dotted
 from .forms import form_schema
 from .once import new_once_id
 

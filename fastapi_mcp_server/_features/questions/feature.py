@@ -11,10 +11,10 @@ from functools import partial
 
 import anyio
 
-from ..._core.call import Call, Outcome
-from ..._core.feature import Feature
-from ..._core.keys import ENVIRONMENT_VARIABLE, ForeignKey, Refused
-from ..._core.question_state import QuestionState, RoundEnded
+from ..._call.call import Call, Outcome
+from ..._call.feature import Feature
+from ..._call.keys import ENVIRONMENT_VARIABLE, ForeignKey, Refused
+from ..._call.question_state import QuestionState, RoundEnded
 from ..._fastapi import DependencyGraph
 from ..._log import logger
 from ..._protocol.content import compact

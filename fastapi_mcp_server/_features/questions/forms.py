@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import BaseModel, GetCoreSchemaHandler, GetJsonSchemaHandler
 from pydantic_core import core_schema
 
-from ..._catalog.schema import dereference, without_null_default
 from ..._protocol.codec import JsonObject
+from ..._schema.json_schema import dereference, without_null_default
 
 _COMMON = ("title", "description", "default")
 _KEYWORDS = {

@@ -8,9 +8,9 @@ taking a token is what every backend does atomically. So a claim that is never s
 import secrets
 from contextlib import suppress
 
-from ..._core.call import Call, Outcome
-from ..._core.cancelation import Canceled
-from ..._core.question_state import QuestionState
+from ..._call.call import Call, Outcome
+from ..._call.cancelation import Canceled
+from ..._call.question_state import QuestionState
 from ..._log import logger
 from ..._protocol.errors import Rejection, ToolError
 from ..._protocol.jsonrpc import Result

@@ -8,14 +8,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from ..._call.feature import Feature
+from ..._call.server import MountedEndpoint
 from ..._catalog.declarations import Tool
-from ..._catalog.schema import size_of
-from ..._catalog.shortening import MAX_INPUT_SCHEMA_BYTES, shorten
-from ..._core.feature import Feature
-from ..._core.server import MountedEndpoint
 from ..._fastapi import HandlersRoute
 from ..._log import logger
 from ..._protocol.versions import newest_first
+from ..._schema.json_schema import size_of
+from ..._schema.shortening import MAX_INPUT_SCHEMA_BYTES, shorten
 from .profile import profile_of
 
 # The browser page has the same figures, in static/cost.js.

@@ -14,13 +14,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 
 from ..._cache import BoundedCache
+from ..._call import access
+from ..._call.call import SCOPE_KEY, Call
+from ..._call.feature import Feature, Invocation, Method
+from ..._call.methods import handlers, lists
+from ..._call.result_size import LARGE_RESULT_CHARS
+from ..._call.server import Server
 from ..._catalog.declarations import Tool
-from ..._core import access
-from ..._core.call import SCOPE_KEY, Call
-from ..._core.feature import Feature, Invocation, Method
-from ..._core.methods import handlers, lists
-from ..._core.result_size import LARGE_RESULT_CHARS
-from ..._core.server import Server
 from ..._protocol.codec import JsonObject
 from ..._protocol.content import compact
 from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError, quote

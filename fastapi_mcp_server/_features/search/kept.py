@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from ..._core.call import Call
+from ..._call.call import Call
 from ..._protocol.codec import dump
 from ..._protocol.errors import Rejection
 

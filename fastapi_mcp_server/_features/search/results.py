@@ -9,12 +9,12 @@ from pydantic import Field
 from pydantic_core import from_json
 from starlette.requests import Request
 
+from ..._call import access
+from ..._call.call import SCOPE_KEY, Call
+from ..._call.feature import Feature
+from ..._call.result_size import LARGE_RESULT_CHARS, count_chars, text_of
+from ..._call.server import Server
 from ..._catalog.declarations import Declaration, Tool
-from ..._core import access
-from ..._core.call import SCOPE_KEY, Call
-from ..._core.feature import Feature
-from ..._core.result_size import LARGE_RESULT_CHARS, count_chars, text_of
-from ..._core.server import Server
 from ..._fastapi import DependencyGraph
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Text, as_block

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 from fastapi import Depends, Request
 
+from ..._call import access
+from ..._call.call import SCOPE_KEY
 from ..._catalog.declarations import Resource
 from ..._catalog.handler import CatalogItem, Predicate
-from ..._core import access
-from ..._core.call import SCOPE_KEY
 from ..._log import logger
 from ..._protocol.codec import dump
 from ..._protocol.content import EmbeddedResource

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from ..._catalog.results import InvalidResult
+from ..._call import access
+from ..._call.call import Call
+from ..._call.feature import Feature, Invocation, Method
+from ..._call.methods import lists
+from ..._call.server import Server
 from ..._catalog.uri_template import MAX_URI_LENGTH
-from ..._core import access
-from ..._core.call import Call
-from ..._core.feature import Feature, Invocation, Method
-from ..._core.methods import lists
-from ..._core.server import Server
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import INVALID_PARAMS, McpError
 from ..._protocol.jsonrpc import Result, required
 from ..._protocol.shaping import cache_hint
+from ..._schema.results import InvalidResult
 from .declarations import Skill, declare_folder, picked
 from .options import SkillPage, Source
 from .snapshot import MAIN, take

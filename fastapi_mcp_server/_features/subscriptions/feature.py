@@ -5,17 +5,17 @@ from contextlib import suppress
 
 from fastapi.exceptions import RequestValidationError
 
+from ..._call import access, sessions
+from ..._call.call import Call
+from ..._call.capacity import Quota
+from ..._call.feature import Feature, Invocation, Method, MethodFunction, Stream
+from ..._call.interruptions import unwrap
+from ..._call.methods.handlers import find_resource
+from ..._call.serve import run_handler, solve
+from ..._call.server import Server
+from ..._call.sessions import session_key
 from ..._catalog.declarations import Declaration
 from ..._catalog.uri_template import MAX_URI_LENGTH, canonical
-from ..._core import access, sessions
-from ..._core.call import Call
-from ..._core.capacity import Quota
-from ..._core.feature import Feature, Invocation, Method, MethodFunction, Stream
-from ..._core.interruptions import unwrap
-from ..._core.methods.handlers import find_resource
-from ..._core.serve import run_handler, solve
-from ..._core.server import Server
-from ..._core.sessions import session_key
 from ..._fastapi import DependencyGraph, mapped_response
 from ..._protocol import shaping
 from ..._protocol.codec import JsonObject

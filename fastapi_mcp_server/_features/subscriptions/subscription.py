@@ -11,15 +11,15 @@ from typing import Any, Literal, Protocol, Self, TypeVar
 import anyio
 from anyio.lowlevel import RunVar, checkpoint
 
-from ..._backends.bus import RECONNECTED, Listener
+from ..._call.call import Call
+from ..._call.capacity import Quota
+from ..._call.serve import run_round
+from ..._call.sessions import session_key
 from ..._catalog.uri_template import canonical
-from ..._core.call import Call
-from ..._core.capacity import Quota
-from ..._core.serve import run_round
-from ..._core.sessions import session_key
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.jsonrpc import Result, notification
+from ..._storage.bus import RECONNECTED, Listener
 from .pacing import PacedEvent
 
 T = TypeVar("T")

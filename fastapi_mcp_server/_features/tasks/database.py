@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import psycopg
 import sqlalchemy as sa
 
-from ..._backends.postgres_connections import SCHEME, connection_options
+from ..._storage.postgres_connections import SCHEME, connection_options
 
 T = TypeVar("T")
 

@@ -13,12 +13,12 @@ from typing import Any
 from starlette.routing import Match
 from starlette.types import Scope
 
+from ..._call.call import Call
+from ..._call.feature import Invocation, Method
+from ..._call.keys import ENVIRONMENT_VARIABLE, KeyRing
+from ..._call.question_state import RoundEnded
+from ..._call.server import MountedEndpoint, Server
 from ..._catalog.declarations import Tool
-from ..._core.call import Call
-from ..._core.feature import Invocation, Method
-from ..._core.keys import ENVIRONMENT_VARIABLE, KeyRing
-from ..._core.question_state import RoundEnded
-from ..._core.server import MountedEndpoint, Server
 from ..._fastapi import HandlersRoute, inclusions, lifespan_state
 from ..._protocol.client import missing_capabilities
 from ..._protocol.codec import JsonObject

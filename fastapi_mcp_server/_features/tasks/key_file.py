@@ -6,7 +6,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from ..._core.keys import KeyRing
+from ..._call.keys import KeyRing
 
 
 def use_key_file(keys: KeyRing, database: Path) -> None:

@@ -1,9 +1,9 @@
 """Checks a tool's `task=` option. A router without `tasks=` imports only this module of the feature."""
 
+from ..._call.call import Call
+from ..._call.feature import Feature, Invocation
+from ..._call.server import MountedEndpoint, Server
 from ..._catalog.declarations import Declaration, Tool
-from ..._core.call import Call
-from ..._core.feature import Feature, Invocation
-from ..._core.server import MountedEndpoint, Server
 from ..._protocol.client import missing_capabilities
 
 IDENTIFIER = "io.modelcontextprotocol/tasks"

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from starlette.types import Scope
 
-from ..._core.call import Call
-from ..._core.identity import STORED_CLAIMS
+from ..._call.call import Call
+from ..._call.identity import STORED_CLAIMS
 from ..._fastapi import APIKeyBase, DependencyGraph, SecurityBase, declared_names
 from ..._protocol.codec import JsonObject, dump
 from ..auth.bearer import Bearer, verified_claims

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Literal, TypeVar
 
-from ..._core.server import Server
+from ..._call.server import Server
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, RATE_LIMITED, McpError, Rejection, unavailable

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from ..._backends.sqlite import use_wal
+from ..._storage.sqlite import use_wal
 from .database import BUSY_TIMEOUT, Database
 from .protocol import TaskRecord
 from .store import FORMAT

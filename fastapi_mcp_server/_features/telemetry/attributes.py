@@ -1,6 +1,6 @@
 """The attributes of spans and metrics, following OpenTelemetry's semantic conventions for MCP."""
 
-from ..._core.call import TRANSPORT_KEY, Call
+from ..._call.call import TRANSPORT_KEY, Call
 from ..._protocol import errors
 from .records import CallRecord
 

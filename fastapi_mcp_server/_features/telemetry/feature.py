@@ -13,13 +13,13 @@ from opentelemetry import metrics, trace
 from starlette.responses import Response
 from starlette.types import Scope
 
+from ..._call.call import Call, Outcome
+from ..._call.capacity import Quota
+from ..._call.context import CallContext
+from ..._call.feature import Feature
+from ..._call.keys import KeyRing
+from ..._call.server import Server
 from ..._catalog.declarations import Resource
-from ..._core.call import Call, Outcome
-from ..._core.capacity import Quota
-from ..._core.context import CallContext
-from ..._core.feature import Feature
-from ..._core.keys import KeyRing
-from ..._core.server import Server
 from ..._fastapi import name_of
 from ..._fastapi.telemetry import is_enabled, own_providers
 from ..._log import logger

@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 
 from opentelemetry.metrics import CallbackOptions, Meter, Observation
 
+from ..._call.call import Call
 from ..._catalog.declarations import Tool
-from ..._core.call import Call
 from .attributes import NAMESPACE, OUTCOME, outcome_attributes, request_attributes, status_attributes
 from .records import CallRecord, Diagnostics
 

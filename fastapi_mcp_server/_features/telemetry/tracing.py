@@ -8,7 +8,7 @@ from opentelemetry.baggage.propagation import W3CBaggagePropagator
 from opentelemetry.propagators.composite import CompositePropagator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from ..._core.call import Call
+from ..._call.call import Call
 from .attributes import outcome_attributes, request_attributes, status_attributes
 from .records import CallRecord
 

@@ -1,0 +1,1 @@
+"""Arguments and results: their JSON Schemas, validation, repair and encoding."""

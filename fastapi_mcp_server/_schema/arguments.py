@@ -1,0 +1,255 @@
+"""A handler's arguments: one input schema for all its parameters, and the validation of what a client sends."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails, SchemaValidator
+
+from .._fastapi import Function, Parameter
+from .._protocol.codec import JsonObject, is_deeper
+from .._protocol.errors import quote
+from .._pydantic import fail_fast_validator, is_plain_data
+from .argument_errors import MAX_SHOWN, InvalidArguments, as_json, dotted, listed
+from .docstrings import describe
+from .json_schema import ALIASES, PREPROCESSED, SYNONYMS, dereference, normalize, without_null_default
+from .parameters import (
+    accepted_names,
+    build_adapter,
+    combine_schemas,
+    description_of,
+    find_sole_model,
+    validating_annotation,
+)
+from .repair import (
+    ErrorLocation,
+    Path,
+    Shape,
+    UnknownKey,
+    added_by_host,
+    alias_conflict,
+    locate,
+    nesting_advice,
+    repair,
+    suggest,
+    unknown_keys,
+)
+from .unions import UnionCost, nested_objects
+
+_MAX_ERRORS = 10_000  # Merely listing the errors of a large, wholly wrong array would take seconds.
+_MANY_VALUES = 10_000  # With more values, collecting every error could take seconds and gigabytes.
+_MAX_BYTES_BY_DEPTH = 64 * 1024 * 1024  # Size times depth: in a tree, the error at each level copies its subtree.
+_LARGE = _MAX_BYTES_BY_DEPTH // 128  # Smaller arguments meet that limit at any depth that a body can have.
+_FEW_VALUES = 100  # Every error of this many values is collected, however wide the schema is.
+_MAX_UNKNOWN_KEYS = 256
+_MAX_COMPARISONS = 2048  # Each unknown name is compared with each unused field, to find a misspelling.
+_MAX_MESSAGE = 1000  # Pydantic lists every choice of an enum.
+_IGNORED = "Note: these arguments do not fit the input schema and were ignored: {}."
+_CONFLICT = "{}: another name for {!r}, which was sent with a different value"
+
+
+class Arguments:
+    """The arguments of one handler. With `text`, they all arrive as strings (prompts and URI variables)."""
+
+    _repairs_scalars = False
+
+    def __init__(
+        self, handler: Function, parameters: Sequence[Parameter], *, text: bool, from_url: frozenset[str] = frozenset()
+    ) -> None:
+        self._from_url = from_url
+        self._text = text
+        self._handler = handler
+        hints = {parameter.key: validating_annotation(parameter) for parameter in parameters}
+        self._adapter, generated = build_adapter(parameters, hints)
+        sole_model = self._sole_model_name = find_sole_model(handler, parameters)
+        self._models: dict[str, set[str]] = {
+            p.key: set() for p in parameters if p.name == sole_model or p.is_query_model
+        }
+        """The models whose fields are top-level arguments. Maps a parameter's key to its model's field names."""
+        self._required = frozenset(generated.get("required", ()))
+        accepted = accepted_names(parameters, self._models, generated)
+        self._names = {key: names[0] for key, names in accepted.items()}
+        self.aliases = {alias: names[0] for names in accepted.values() for alias in names[1:]}
+        """Maps each alias of an argument to the published name."""
+        self._keys_are_names = not self._models and all(key == name for key, name in self._names.items())
+        cost = UnionCost(generated)
+        self.union_cost = cost if cost.is_exponential else None
+        merged = self._merge(parameters, generated)
+        self.shape = Shape([merged], merged["$defs"], {})
+        self.schema = normalize(merged, "validation")
+
+    def _merge(self, parameters: Sequence[Parameter], generated: JsonObject) -> JsonObject:
+        """One schema for the handler and its dependencies. Parameters with the same name share one argument."""
+        definitions = generated.get("$defs", {})
+        merged: JsonObject = {"type": "object", "properties": {}, "$defs": definitions, ALIASES: [*self.aliases]}
+        required: dict[str, None] = {}
+        self._model_fields: set[str] = set()
+        for parameter in parameters:
+            declared = generated["properties"].get(parameter.key)
+            if declared is None:
+                continue  # SkipJsonSchema.
+            if parameter.key in self._models:
+                model = dereference(without_null_default(declared), definitions)
+                properties, needed = model.get("properties", {}), model.get("required", [])
+                needed = needed if parameter.key in self._required else []
+                self._models[parameter.key].update(properties, model.get(ALIASES, ()))
+                if not parameter.is_query_model:
+                    self._model_fields |= self._models[parameter.key]
+                merged.update({key: [*merged.get(key, ()), *model.get(key, ())] for key in (ALIASES, SYNONYMS)})
+                merged.update({key: model[key] for key in ("additionalProperties", PREPROCESSED) if key in model})
+            else:
+                name = self._names[parameter.key]
+                if "description" not in declared and (text := description_of(parameter)):
+                    declared = {**declared, "description": text}
+                properties, needed = {name: declared}, [name] * (parameter.key in self._required)
+            for name, schema in properties.items():
+                merged["properties"][name] = combine_schemas(
+                    merged["properties"].get(name), schema, definitions, parameter
+                )
+            required.update(dict.fromkeys(needed))
+        # The handler's docstring can also describe a model's fields and a dependency's parameters.
+        for name, text in describe(self._handler)[1].items():
+            if name in merged["properties"]:
+                merged["properties"][name] = {"description": text, **merged["properties"][name]}
+        for name in required:
+            merged["properties"][name] = {k: v for k, v in merged["properties"][name].items() if k != "default"}
+        return {**merged, "required": list(required)} if required else merged
+
+    def bind(self, sent: JsonObject, *, strict: bool = False, check_names: bool = True) -> dict[str, Any]:
+        """Validate the arguments, and return their values by parameter key. Raises `InvalidArguments`."""
+        return self._bind(sent, strict, check_names, is_tool=False)[0]
+
+    def bind_tool(self, sent: JsonObject, *, strict: bool) -> tuple[dict[str, Any], str | None]:
+        """Like `bind`, and also returns a note for the model that names any arguments that were ignored."""
+        values, ignored = self._bind(sent, strict, True, is_tool=True)
+        return values, _IGNORED.format(listed(map(dotted, ignored))) if ignored else None
+
+    def _bind(
+        self, sent: JsonObject, strict: bool, check_names: bool, *, is_tool: bool
+    ) -> tuple[dict[str, Any], list[Path]]:
+        for alias in filter(sent.__contains__, self.aliases):
+            name = self.aliases[alias]
+            if sent.get(name, sent[alias]) != sent[alias]:
+                raise InvalidArguments([_CONFLICT.format(alias, name)])
+            sent = {**sent, name: sent[alias]}
+        values, errors = self._validate(sent)
+        ignored: list[Path] = []
+        if errors and (self._text or not strict):
+            locations = [self._locate(sent, error) for error in errors]
+            repaired = repair(sent, locations, self.shape, text=self._text, scalars=self._repairs_scalars)
+            if repaired is not None:
+                sent, ignored = repaired
+                values, errors = self._validate(sent)
+        problems = []
+        if self.shape.has_synonyms and (conflict := alias_conflict(sent, self.shape)):
+            problems.append(_CONFLICT.format(dotted(conflict[1:]), conflict[0]))
+        names_matter = check_names and (is_tool or errors or strict or self.shape.has_defaults or self._from_url)
+        if names_matter and not self.shape.knows(sent):
+            found = unknown_keys(sent, self.shape, _MAX_UNKNOWN_KEYS + 1)
+            comparisons = 0
+            for unknown in found[:_MAX_UNKNOWN_KEYS]:
+                advice = self._advice(sent, unknown) if comparisons < _MAX_COMPARISONS else None
+                comparisons += len(unknown.unused)
+                if advice:
+                    problems.append(f"{dotted(unknown.path)}: unknown name. {advice}")
+                elif strict:
+                    problems.append(f"{dotted(unknown.path)}: unknown name")
+                elif len(unknown.path) == 1 and added_by_host(str(unknown.path[0]), sent):
+                    continue
+                elif is_tool and (unknown.nothing_set or self._leaves_model_empty(sent, unknown)):
+                    problems.append(f"{dotted(unknown.path)}: unknown name. Use {listed(sorted(unknown.unused))}")
+                else:
+                    ignored.append(unknown.path)
+            if len(found) > _MAX_UNKNOWN_KEYS:
+                problems.append(f"more than {_MAX_UNKNOWN_KEYS} names are unknown")
+        if errors or problems:
+            explained = (self._explain(sent, error) for error in errors[: MAX_SHOWN * 4])
+            raise InvalidArguments(dict.fromkeys([*problems, *explained]))
+        return values, ignored
+
+    def _validate(self, sent: JsonObject) -> tuple[dict[str, Any], list[ErrorDetails]]:
+        if not self._keys_are_names:
+            sent = self._by_key(sent)
+        text = as_json(sent)
+        depth = max(_MAX_BYTES_BY_DEPTH // len(text), 4)
+        if len(text) > _LARGE and self.shape.is_recursive and is_deeper(sent, depth):
+            raise InvalidArguments([f"at {len(text)} bytes, they can nest {depth} levels at most"])
+        if self.union_cost is not None and self.union_cost.is_too_high(sent):
+            raise InvalidArguments(["they nest too deeply to be checked against their recursive union. Nest them less"])
+        has_many = (count := text.count(b",")) > _FEW_VALUES and count > self._many_values
+        validator = self._fail_fast_validator if has_many else self._adapter.validator
+        if len(text) > _LARGE and self._is_plain_data:
+            # Parsing the text again would make a second copy of every value. Errors still come from the text, below.
+            del text
+            with suppress(ValidationError):
+                return validator.validate_python(sent), []
+            text = as_json(sent)
+        try:
+            # As JSON, so that strict models take the JSON forms of dates, UUIDs and enums.
+            return validator.validate_json(text), []
+        except ValidationError as error:
+            if error.error_count() > _MAX_ERRORS:
+                raise InvalidArguments([f"{error.error_count()} values do not fit the input schema"]) from None
+            return {}, error.errors(include_url=False, include_context=False)
+
+    def _by_key(self, sent: JsonObject) -> JsonObject:
+        """Each parameter's input. A model gets its fields, and unknown keys so that its `extra` setting applies."""
+        given = {key: sent[name] for key, name in self._names.items() if name in sent}
+        known, takes_any = self.shape.accepted, not self.shape.closed or self.shape.is_preprocessed
+        for key, fields in self._models.items():
+            if key in self._required or not fields.isdisjoint(sent):
+                given[key] = {
+                    name: value
+                    for name, value in sent.items()
+                    if name in fields or (name not in known and (takes_any or not added_by_host(name, sent)))
+                }
+        return given
+
+    @cached_property
+    def _fail_fast_validator(self) -> SchemaValidator:
+        return fail_fast_validator(self._adapter)
+
+    @cached_property
+    def _many_values(self) -> int:
+        """Fewer than usual if one wrong value can lack many fields, or get an error that lists many choices."""
+        weights = [
+            max(len(node["required"]) if type(node.get("required")) is list else 0, len(str(node.get("enum"))) // 100)
+            for node in nested_objects(self.schema)
+        ]
+        return _MANY_VALUES * 10 // max(10, *weights)
+
+    @cached_property
+    def _is_plain_data(self) -> bool:
+        return is_plain_data(self._adapter)
+
+    def _locate(self, sent: JsonObject, error: ErrorDetails) -> ErrorLocation:
+        key, *rest = error["loc"] or ("",)
+        location = [self._names[key], *rest] if isinstance(key, str) and key in self._names else rest
+        return locate(sent, self.shape, location, missing=error["type"] == "missing")
+
+    def _explain(self, sent: JsonObject, error: ErrorDetails) -> str:
+        path = self._locate(sent, error).path
+        if error["type"] != "missing":
+            said = error["msg"] if len(error["msg"]) <= _MAX_MESSAGE else f"{error['msg'][:_MAX_MESSAGE]}..."
+            return f"{dotted(path)}: {said} (got {quote(error['input'])})"
+        return f"{dotted(path)}: missing (expected {self.shape.at(path).expected()})"
+
+    def _advice(self, sent: JsonObject, unknown: UnknownKey) -> str | None:
+        """What to send in place of an unknown name, where it is clear what the caller meant."""
+        name = str(unknown.path[-1])
+        if len(unknown.path) == 1 and name in self._from_url and not added_by_host(name, sent):
+            return "The server reads it from its URL. Its author can make it an argument with query_arguments=True"
+        if meant := suggest(name, unknown.unused):
+            return f"Did you mean {meant!r}?"
+        if len(unknown.path) > 1:
+            return None
+        if name == self._sole_model_name and isinstance(sent[name], dict):
+            return "Send its fields at the top level"
+        return nesting_advice(name, sent, self.shape)
+
+    def _leaves_model_empty(self, sent: JsonObject, unknown: UnknownKey) -> bool:
+        """Whether none of the fields of the handler's model was sent, even if a dependency's argument was."""
+        fields = self._model_fields
+        return len(unknown.path) == 1 and bool(fields) and fields.isdisjoint(sent) and not self.shape.is_preprocessed

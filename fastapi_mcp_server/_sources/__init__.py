@@ -1,0 +1,1 @@
+"""Where tools come from, besides functions: routes, OpenAPI documents and other MCP servers."""

@@ -1,0 +1,176 @@
+"""One caller's connection to one included server, and the catalog that the server shows that caller."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from contextvars import Context
+from functools import partial
+from weakref import WeakSet
+
+import anyio
+
+from ..._call.call import Call
+from ..._call.server import Server
+from ..._catalog.declarations import Declaration
+from ..._features.subscriptions.subscription import list_address, resource_address
+from ..._log import logger
+from ..._protocol.codec import JsonObject
+from ...client._changes import Kind
+from ...client._errors import McpClientError, McpProtocolError
+from ...client._relay import Exchange, RelayClient
+from ..upstream import LIST_WAIT, RETRY_RANGE
+
+_LISTS: tuple[tuple[str, Kind, tuple[str, ...]], ...] = (
+    ("tool", "tools", ("tools/list",)),
+    ("prompt", "prompts", ("prompts/list",)),
+    ("resource", "resources", ("resources/list", "resources/templates/list")),
+)
+_REFRESH = 60.0  # Seconds after which the lists are read again, for a server that announces no changes.
+_IDLE = 600.0  # Seconds without a request after which the session closes.
+_PAUSE = 0.1  # Seconds between two readings of the lists, however often callers ask for unknown names.
+
+
+class Session:
+    def __init__(
+        self,
+        name: str,
+        client: RelayClient,
+        declare: Callable[[str, JsonObject], Declaration | None],
+        call: Call,
+    ) -> None:
+        self.client = client
+        self.catalog: dict[str, dict[str, Declaration]] = {}
+        """By kind, once the server has listed that kind. After a later failure, the last list stays."""
+        self.error: Exception | None = None
+        self.held: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}
+        """A 2025 server's calls that wait for the caller's answers."""
+        self.listeners: WeakSet[Call] = WeakSet()
+        """The caller's open subscriptions, which keep the session from closing."""
+        self.used = time.monotonic()
+        self._name = name
+        self._declare = declare
+        self._server: Server = call.server
+        self._caller = call.caller
+        self._first_wait_ends = self.used + LIST_WAIT
+        self._waiting = 0
+        self._wake = asyncio.Event()
+        self._attempted = asyncio.Event()
+        self._next_attempt = asyncio.Event()
+        self._watched: dict[str, Callable[[str], Awaitable[None]]] = {}
+        self._scope = anyio.CancelScope()
+        self.task = asyncio.create_task(self._run(), context=Context())
+
+    @property
+    def is_open(self) -> bool:
+        return not (self._scope.cancel_called or self.task.done())
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.client.exchanges or self.held or self._waiting)
+
+    @property
+    def has_listeners(self) -> bool:
+        return any(not call.has_ended for call in self.listeners)
+
+    def close(self) -> None:
+        self._scope.cancel()
+
+    async def ready(self) -> None:
+        """Wait for the server's first answer, but not for a server that is slow or known to be down."""
+        if not self._attempted.is_set():
+            await self.refresh(self._first_wait_ends - time.monotonic())
+
+    async def refresh(self, seconds: float) -> None:
+        """Read the lists again now, and wait up to `seconds` for that."""
+        attempt = self._next_attempt if self._attempted.is_set() else self._attempted
+        if attempt is self._next_attempt:
+            self._wake.set()
+        self._waiting += 1
+        try:
+            with anyio.move_on_after(seconds):
+                await attempt.wait()
+        finally:
+            self._waiting -= 1
+
+    async def _run(self) -> None:
+        delay, is_connected, attempt = RETRY_RANGE[0], False, self._attempted
+        with self._scope:
+            async with AsyncExitStack() as stack:
+                stack.callback(self._end_calls)
+                stack.callback(lambda: attempt.set())
+                while self.is_busy or self.has_listeners or time.monotonic() < self.used + _IDLE:
+                    self._wake.clear()
+                    attempt, self._next_attempt = self._next_attempt, asyncio.Event()
+                    try:
+                        if not is_connected:
+                            await stack.enter_async_context(self.client)
+                            is_connected = True
+                            await self._watch_lists()
+                        await self._load()
+                        self.error, delay = None, RETRY_RANGE[0]
+                    except Exception as error:
+                        if self.error is None:
+                            logger.warning("The included server %r does not answer: %r", self._name, error)
+                        self.error = error
+                    attempt.set()
+                    self._attempted.set()
+                    await asyncio.sleep(_PAUSE)
+                    with anyio.move_on_after(delay if self.error else _REFRESH):
+                        await self._wake.wait()
+                    delay = min(delay * 2, RETRY_RANGE[1]) if self.error else delay
+                self.close()
+
+    def _end_calls(self) -> None:
+        self._attempted.set()
+        self._next_attempt.set()
+        for exchange in self.client.exchanges:
+            exchange.task.cancel()
+        for _, timer in self.held.values():
+            timer.cancel()
+
+    async def _load(self) -> None:
+        """Each kind is offered as it arrives, so a list of resources that hangs or fails does not cost the tools."""
+        for kind, family, methods in _LISTS:
+            members: dict[str, Declaration] = {}
+            for method in methods:
+                try:
+                    entries = await self.client.entries(family, method)
+                except McpProtocolError as error:
+                    if kind == "tool":
+                        raise
+                    logger.warning("The included server %r failed in %s: %r", self._name, method, error)
+                    continue
+                for entry in entries:
+                    if (item := self._declare(kind, entry)) and members.setdefault(item.key, item) is not item:
+                        logger.warning("The included server %r has a second %s %r.", self._name, kind, item.key)
+                    await asyncio.sleep(0)  # Declaring a long list must not hold up other calls.
+            before, self.catalog[kind] = self.catalog.get(kind, {}), members
+            if members != before and (self._attempted.is_set() or time.monotonic() >= self._first_wait_ends):
+                self._announce(kind)
+
+    def _announce(self, kind: str) -> None:
+        self._server.bus.deliver(list_address(kind), self._caller)
+
+    async def _watch_lists(self) -> None:
+        async def changed(kind: str, _: str) -> None:
+            before = self.catalog.get(kind)
+            await self.refresh(_REFRESH)
+            if self.catalog.get(kind) == before:  # Otherwise `_load` has announced the change.
+                self._announce(kind)
+
+        for kind, family, _ in _LISTS if self._server.settings.subscriptions else ():
+            with anyio.move_on_after(LIST_WAIT), suppress(McpClientError):  # Then `_REFRESH` finds the changes.
+                await self.client.watch(family, "", partial(changed, kind))
+
+    async def watch(self, uri: str) -> None:
+        """Pass on the changes to a resource, to this caller in any worker, if the server announces them."""
+
+        async def updated(_: str) -> None:
+            await self._server.bus.announce(resource_address(uri), self._caller)
+
+        listener = self._watched[uri] = self._watched.pop(uri, updated)
+        if len(self._watched) > self._server.settings.limits.max_subscribed_uris:
+            await self.client.remove_listener(self._watched.pop(next(iter(self._watched))))
+        with anyio.move_on_after(LIST_WAIT), suppress(McpClientError):
+            await self.client.watch("resource", uri, listener)

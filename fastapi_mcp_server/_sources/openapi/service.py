@@ -1,0 +1,139 @@
+"""Requests to the service that a document describes."""
+
+import asyncio
+import glob
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from urllib.parse import quote, quote_plus, unquote, urlsplit
+
+import httpx2
+from starlette.responses import Response
+
+from ..._call.call import Call
+from ..._call.responses import detail_of
+from ..._call.server import Server
+from ..._features.telemetry.tracing import carrier_for
+from ..._log import logger
+from ..._protocol.codec import JsonObject
+from ..._protocol.errors import ToolError
+from ...client._targets import check_headers
+from ..upstream import ServiceOptions, Upstream
+from .encoding import build_body, build_path, build_query
+from .operations import VARIABLE, Operation
+
+_MAX_CONNECTIONS = 100
+_CONNECT_TIMEOUT = 10.0
+_MIN_SECRET = 8  # A shorter value, such as a tenant's number, would match ordinary words of an error.
+_NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
+
+
+class TooLarge(ValueError):
+    pass
+
+
+def check_base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[?#{\s]", url):
+        raise ValueError("base_url= must begin with http:// or https://, and hold no query or variable")
+    return url.rstrip("/")
+
+
+class Service(Upstream):
+    def __init__(self, server: Server, base_url: str | None, prefix: str, options: ServiceOptions) -> None:
+        super().__init__(server, prefix, options)
+        self.base_url = base_url and check_base_url(base_url)
+        self.query_keys: Sequence[str] = ()
+        self.paths: dict[str, list[str]] = {}
+        """By method, the path of every operation in the document, offered or not."""
+        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+
+    async def close(self) -> None:
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.aclose()
+
+    async def send(self, request: httpx2.Request, limit: int) -> Response:
+        """One request, never repeated and never redirected."""
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            self._clients = {other: client for other, client in self._clients.items() if not other.is_closed()}
+            self._clients[loop] = httpx2.AsyncClient(
+                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # Callers share the client.
+                limits=httpx2.Limits(max_connections=_MAX_CONNECTIONS, max_keepalive_connections=20),
+            )
+        request.extensions["timeout"] = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT).as_dict()
+        answer, body = await self._clients[loop].send(request, stream=True), bytearray()
+        try:
+            async for chunk in answer.aiter_bytes():
+                body += chunk
+                if len(body) > limit:
+                    raise TooLarge(f"the response (HTTP {answer.status_code}) is larger than {limit} bytes")
+        finally:
+            await answer.aclose()
+        response = Response(bytes(body), answer.status_code)
+        response.raw_headers = [(name.lower(), value) for name, value in answer.headers.raw]
+        return response
+
+    async def call(self, call: Call, operation: Operation, arguments: JsonObject) -> Response:
+        path = build_path(operation, arguments)
+        self._check_route(operation, path)
+        media_type, body = build_body(operation, arguments)
+        credentials = await self.credentials_for(call)
+        keys = {name: credentials.pop(name) for name in self.query_keys if name in credentials}
+        query = build_query(operation, arguments, keys)
+        headers = httpx2.Headers({"accept": "application/json, */*;q=0.8", "user-agent": "fastapi-mcp-server"})
+        for more in (operation.headers, carrier_for(call), check_headers(credentials)):
+            headers.update(more)
+        if media_type:
+            headers["content-type"] = media_type
+        url = f"{self.base_url}{path}{'?' if query else ''}{query}"
+        try:
+            request = httpx2.Request(operation.method, url, headers=headers, content=body or None)
+            call.note_effect()
+            response = await self.send(request, call.limits.max_body_bytes)
+        except httpx2.InvalidURL:
+            raise ToolError("These arguments make the URL too long, so nothing was sent.") from None
+        except TooLarge as error:
+            raise ToolError(f"The request was carried out, but {error} (Limits.max_body_bytes).") from None
+        except httpx2.HTTPError as error:
+            logger.warning("%s %s failed: %r", operation.method, operation.path, error)
+            if isinstance(error, _NOT_SENT):
+                raise ToolError("The service could not be reached, so nothing was sent. Try again shortly.") from None
+            raise ToolError(
+                "The service gave no valid answer. The call may have run, and was not sent again."
+            ) from None
+        if not 200 <= response.status_code < 300:
+            _redact(response, [*credentials.values(), *keys.values()])
+            # Not a `ResponseError`, which would turn the service's 401 into a request to log in to this server.
+            wait = f" (Retry-After: {response.headers['retry-after']})" if "retry-after" in response.headers else ""
+            raise ToolError(f"HTTP {response.status_code}: {detail_of(response)}{wait}")
+        return response
+
+    def _check_route(self, operation: Operation, path: str) -> None:
+        """`/users/{id}` with the id `me` would reach `/users/me`, which may be an operation that is not offered."""
+        sent, own = unquote(path).split("/"), operation.path.split("/")
+        for other in self.paths.get(operation.method, ()) if "{" in operation.path else ():
+            theirs = other.split("/")
+            is_match = len(theirs) == len(sent) and all(map(_fits, theirs, sent))
+            if is_match and [*map(_literal_length, theirs)] > [*map(_literal_length, own)]:
+                raise ToolError("These arguments give the path of another operation, so nothing was sent.")
+
+
+def _redact(response: Response, credentials: Iterable[str]) -> None:
+    """An error can quote the key that it refuses, and a redirect can repeat the query. The caller may read neither."""
+    if "location" in response.headers:
+        response.headers["location"] = response.headers["location"].partition("?")[0]
+    for secret in (part for value in credentials for part in (value, *value.split()[1:]) if len(part) >= _MIN_SECRET):
+        for spelling in (secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/")):
+            response.body = bytes(response.body).replace(spelling.encode(), b"[redacted]")
+
+
+def _fits(template: str, segment: str) -> bool:
+    if "{" not in template:
+        return template.lower() == segment.lower()
+    return fnmatchcase(segment.lower(), "?*".join(map(glob.escape, VARIABLE.split(template.lower())[::2])))
+
+
+def _literal_length(template: str) -> int:
+    return len(VARIABLE.sub("", template))
