@@ -13,8 +13,8 @@ from typing import Any
 
 from fastapi_mcp_server import Limits
 from fastapi_mcp_server.client import McpClientError
-from tests.client.test_floods import flooding
 from tests.support.databases import postgres_server, redis_server
+from tests.support.floods import flooding
 from tests.support.servers import serve_in_process
 
 from .control import Subject

@@ -15,7 +15,7 @@ from typing import Annotated, Any
 from fastapi import FastAPI, Header
 
 from fastapi_mcp_server import McpRouter, RateLimit
-from tests.backends.parts import next_update, worker
+from tests.support.backends import next_update, worker
 from tests.support.databases import left_on_connections, pgbouncer, postgres_server, redis_with_replica
 from tests.support.servers import serve_in_process
 from tests.support.tasks import FINISHED, poll, post

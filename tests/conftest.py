@@ -5,7 +5,7 @@ from fastapi_mcp_server import McpRouter, ProtocolVersion
 from tests.support.versions import has_fastapi
 
 if not has_fastapi("0.163"):  # These import the helpdesk example, which uses Depends(max_concurrency=...).
-    collect_ignore = ["endurance/test_commands.py", "examples/test_helpdesk.py", "ui/test_host_bridge.py"]
+    collect_ignore = ["endurance/test_commands.py", "examples/test_helpdesk.py", "page/test_host_bridge.py"]
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from fastapi_mcp_server import McpRouter
-from tests.catalog.hosts import failure, needs_pydantic, properties, taking
+from tests.support.schemas import failure, needs_pydantic, properties, taking
 
 
 class Color(Enum):

@@ -17,7 +17,7 @@ from fastapi_mcp_server import (
     Text,
     ToolResult,
 )
-from tests.catalog.hosts import listed, returning
+from tests.support.schemas import listed, returning
 
 VERSIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", "2026-07-28"]
 NOTES = Annotations(audience=["user"], priority=0, last_modified=datetime(2026, 1, 2, tzinfo=UTC))

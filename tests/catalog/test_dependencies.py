@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from fastapi_mcp_server import Cancelation, McpContext, McpRouter, Progress
 from fastapi_mcp_server.testing import McpTestClient
-from tests.catalog.hosts import failure, listed, properties
+from tests.support.schemas import failure, listed, properties
 
 
 def paging(limit: Annotated[int, Field(le=50)] = 20, offset: int = 0):

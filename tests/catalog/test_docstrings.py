@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 from typing_extensions import Doc, TypeAliasType
 
-from tests.catalog.hosts import listed, properties, taking
+from tests.support.schemas import listed, properties, taking
 
 GOOGLE = """Find tickets.
 

@@ -28,7 +28,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
-from tests.catalog.hosts import PYDANTIC, checked_call, listed, returning, taking
+from tests.support.schemas import PYDANTIC, checked_call, listed, returning, taking
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 

@@ -3,7 +3,7 @@ from fastapi import Depends, FastAPI
 
 from fastapi_mcp_server import McpGroup, McpRouter
 from fastapi_mcp_server.testing import McpTestClient
-from tests.catalog.hosts import listed, properties
+from tests.support.schemas import listed, properties
 
 
 def refund() -> str:

@@ -13,7 +13,7 @@ from typing_extensions import TypeAliasType
 
 from fastapi_mcp_server.testing import McpTestClient
 from tests.catalog import postponed
-from tests.catalog.hosts import check, failure, listed, properties, taking
+from tests.support.schemas import check, failure, listed, properties, taking
 
 
 class Color(Enum):

@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from typing_extensions import TypeAliasType
 
 from fastapi_mcp_server import Audio, EmbeddedResource, Image, ResourceLink, ToolResult
-from tests.catalog.hosts import checked_call, failure, returning
+from tests.support.schemas import checked_call, failure, returning
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from fastapi_mcp_server import McpGroup, McpRouter
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import McpTestClient
-from tests.catalog.hosts import failure, listed, properties
+from tests.support.schemas import failure, listed, properties
 
 
 def paging(limit: Annotated[int, Query(le=50, description="Rows.")] = 20, start: int = Query(0, alias="from")):

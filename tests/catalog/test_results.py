@@ -30,7 +30,7 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from fastapi_mcp_server import Image, Progress, Text, ToolResult
 from fastapi_mcp_server.testing import McpTestClient
-from tests.catalog.hosts import checked_call, failure, listed, needs_pydantic, returning
+from tests.support.schemas import checked_call, failure, listed, needs_pydantic, returning
 
 
 class User(BaseModel):

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from fastapi_mcp_server import Image, McpRouter, Message, ToolError, ToolResult
 from fastapi_mcp_server.client import McpClient
-from tests.catalog.hosts import checked_call, failure, listed, returning
+from tests.support.schemas import checked_call, failure, listed, returning
 
 NOTES = {"audience": ["user"], "priority": 0.5, "lastModified": "2026-01-02T03:04:05+00:00"}
 ICON = {"src": "https://example.com/a.png", "mimeType": "image/png", "sizes": ["48x48"], "theme": "dark"}

@@ -11,7 +11,7 @@ from mcp.server.mcpserver import Context
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 from fastapi_mcp_server import McpGroup, McpHeader, ToolResult
-from tests.catalog.hosts import failure, listed, properties, returning, taking
+from tests.support.schemas import failure, listed, properties, returning, taking
 
 DryRun = Annotated[bool, Field(validation_alias=AliasChoices("dryRun", "simulate", AliasPath("test")))]
 

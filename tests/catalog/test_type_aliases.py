@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from typing_extensions import TypeAliasType
 
 from fastapi_mcp_server import Image, Text
-from tests.catalog.hosts import checked_call, failure, properties, returning, taking
+from tests.support.schemas import checked_call, failure, properties, returning, taking
 
 T, U = TypeVar("T"), TypeVar("U")
 

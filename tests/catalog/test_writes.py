@@ -8,7 +8,7 @@ from fastapi import Depends
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fastapi_mcp_server import McpHeader
-from tests.catalog.hosts import check, failure, listed, properties, taking
+from tests.support.schemas import check, failure, listed, properties, taking
 
 
 class Address(BaseModel):

@@ -12,10 +12,8 @@ import pytest
 from typer.testing import CliRunner
 
 from fastapi_mcp_server._cli.commands import app as cli
+from tests.support.cli import COMMAND, TIMEOUT
 from tests.support.servers import ROOT, stop
-
-COMMAND = [sys.executable, "-m", "fastapi_mcp_server"]
-TIMEOUT = 60
 
 
 class Host:

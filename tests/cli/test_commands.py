@@ -22,7 +22,7 @@ from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server._cli import main
 from fastapi_mcp_server._cli.commands import app as cli
 from fastapi_mcp_server.tasks import MemoryTaskManager
-from tests.cli.conftest import COMMAND, TIMEOUT
+from tests.support.cli import COMMAND, TIMEOUT
 from tests.support.servers import ROOT, free_port, stop
 from tests.support.tasks import start, task_client, text, until
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 
 from fastapi_mcp_server import Ask, Image, Progress, ToolError
 from fastapi_mcp_server._cli.commands import app as cli
-from tests.client.kit import build, by_hand, soon
+from tests.support.client import build, by_hand, soon
 from tests.support.servers import serve_in_thread
 
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.cli.conftest import COMMAND, TIMEOUT
+from tests.support.cli import COMMAND, TIMEOUT
 from tests.support.servers import ROOT
 from tests.support.tasks import poll
 from tests.support.versions import needs_fastapi

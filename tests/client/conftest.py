@@ -3,7 +3,7 @@ import logging
 import pytest
 
 from fastapi_mcp_server.client import McpClient
-from tests.client.kit import sync_client
+from tests.support.client import sync_client
 
 
 @pytest.fixture(params=[McpClient, sync_client], ids=["async", "sync"])

@@ -8,7 +8,7 @@ from fastapi import Header, HTTPException
 from fastapi.responses import Response
 
 from fastapi_mcp_server.client import McpAuthRequired, McpClient, McpServerConfig, McpToolset, OAuth
-from tests.client.kit import build, text
+from tests.support.client import build, text
 from tests.support.oidc import oidc, open_browser, run_oidc_provider  # noqa: F401
 from tests.support.servers import ROOT, serve_in_thread
 

@@ -9,7 +9,7 @@ from fastapi import FastAPI, Request, Response
 import fastapi_mcp_server.client
 from fastapi_mcp_server import Ask, Limits, McpContext, McpError, Progress
 from fastapi_mcp_server.client import McpClient, McpProtocolError, McpTimeout, McpTransportError, SyncMcpClient
-from tests.client.kit import Name, build, soon, text
+from tests.support.client import Name, build, soon, text
 from tests.support.servers import serve_in_thread
 
 pytestmark = pytest.mark.anyio

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from fastapi_mcp_server.client import McpClient, McpProtocolError
-from tests.client.kit import build, soon
+from tests.support.client import build, soon
 from tests.support.servers import free_port, serve_in_thread
 
 pytestmark = pytest.mark.anyio

@@ -10,7 +10,7 @@ from fastapi import FastAPI, Response
 from fastapi_mcp_server import Ask
 from fastapi_mcp_server.client import McpClient, McpTimeout, McpTransportError, SyncMcpClient
 from tests.client import sdk_server
-from tests.client.kit import EVERYTHING, Name, by_hand, soon, text
+from tests.support.client import EVERYTHING, Name, by_hand, soon, text
 from tests.support.servers import serve_in_thread
 
 pytestmark = pytest.mark.anyio

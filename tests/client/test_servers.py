@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from fastapi_mcp_server.client import McpClient, McpProtocolError, McpTransportError
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from tests.client import sdk_server
-from tests.client.kit import EVERYTHING, SDK_COMMAND, soon, text
+from tests.support.client import EVERYTHING, SDK_COMMAND, soon, text
 from tests.support.servers import free_port, serve_in_thread
 from tests.support.versions import needs_fastapi
 

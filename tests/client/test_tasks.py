@@ -6,7 +6,7 @@ from fastapi import Response
 from fastapi_mcp_server import Ask, McpError, Progress
 from fastapi_mcp_server.client import McpClient, McpProtocolError, McpTimeout
 from fastapi_mcp_server.tasks import MemoryTaskManager
-from tests.client.kit import Name, build, soon, text
+from tests.support.client import Name, build, soon, text
 
 pytestmark = pytest.mark.anyio
 

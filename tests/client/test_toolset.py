@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_mcp_server import Ask, Progress
 from fastapi_mcp_server.client import McpServerConfig, McpTimeout, McpToolset, McpTransportError
-from tests.client.kit import EVERYTHING, Name, build, soon, text
+from tests.support.client import EVERYTHING, Name, build, soon, text
 from tests.support.servers import serve_in_thread
 
 pytestmark = pytest.mark.anyio

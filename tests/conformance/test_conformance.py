@@ -1,13 +1,10 @@
 """The official conformance suite, against uvicorn."""
 
-import json
-import subprocess
-
 import pytest
 
-from tests.support.servers import NODE, NODE_PROJECT, serve_in_process
+from tests.support.conformance import run_suite
+from tests.support.servers import serve_in_process
 
-SUITE = NODE_PROJECT / "node_modules" / "@modelcontextprotocol" / "conformance" / "dist" / "index.js"
 TASKS = {
     "tasks-capability-negotiation",
     "tasks-dispatch-and-envelope",
@@ -27,17 +24,6 @@ def url(tmp_path_factory):
     env = {"TASKS_URL": f"sqlite:///{tmp_path_factory.mktemp('conformance')}/tasks.db"}
     with serve_in_process("tests.conformance.app:app", env=env) as server:
         yield f"{server.url}/mcp"
-
-
-def run_suite(url, folder, *selection):
-    """The checks of each scenario that ran."""
-    command = [NODE, SUITE, "server", "--url", url, "--output-dir", folder, *selection]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=110, check=False)
-    assert done.returncode == 0, done.stdout[-5000:] + done.stderr[-2000:]
-    stamp = len("-2026-01-01T00-00-00-000Z")
-    return {
-        path.parent.name[len("server-") : -stamp]: json.loads(path.read_text()) for path in folder.glob("*/checks.json")
-    }
 
 
 @pytest.mark.parametrize(

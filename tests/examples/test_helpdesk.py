@@ -23,7 +23,7 @@ from examples.helpdesk.sample import add_sample_tickets
 from fastapi_mcp_server import get_cancelation
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
-from tests.login.kit import Host, answer_of, bearer
+from tests.support.login import Host, answer_of, bearer
 from tests.support.servers import ROOT, stop
 from tests.support.tasks import start, task_client, until
 

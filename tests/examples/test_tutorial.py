@@ -12,7 +12,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.testing import McpTestClient
-from tests.login.kit import Host, answer_of
+from tests.support.login import Host, answer_of
 from tests.support.servers import ROOT
 
 PAGE = (ROOT / "docs" / "index.md").read_text(encoding="utf-8")

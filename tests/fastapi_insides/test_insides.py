@@ -1,6 +1,6 @@
 """One test for each thing that `_fastapi/` relies on and that FastAPI or Starlette does not document.
 
-When a release breaks one of these, its name says what moved. tests/invocation/test_same_as_a_route.py covers the
+When a release breaks one of these, its name says what moved. tests/calls/test_same_as_a_route.py covers the
 solver's order, cache and teardown.
 """
 

@@ -9,7 +9,7 @@ from fastapi import Request
 from pydantic import BaseModel
 
 from fastapi_mcp_server import Ask, Image, McpContext, McpError, McpHeader, McpRouter, Progress, ToolResult
-from tests.gateway.kit import app_of
+from tests.support.apps import app_of
 from tests.support.servers import serve_in_thread
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.client import McpServerConfig
-from tests.conformance.test_conformance import run_suite
-from tests.gateway.kit import app_of
+from tests.support.apps import app_of
+from tests.support.conformance import run_suite
 from tests.support.servers import serve_in_process, serve_in_thread
 
 # These need what a 2025 server cannot say: a question's key, several questions at once, or the capability it lacks.

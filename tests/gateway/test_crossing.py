@@ -6,8 +6,8 @@ import pytest
 from fastapi_mcp_server.client import McpClient
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 from tests.client import sdk_server
-from tests.client.kit import EVERYTHING
-from tests.gateway.kit import bearer, gateway_to, names, user
+from tests.support.client import EVERYTHING
+from tests.support.gateway import bearer, gateway_to, names, user
 from tests.support.servers import serve_in_thread
 
 pytestmark = pytest.mark.anyio

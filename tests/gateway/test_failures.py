@@ -17,9 +17,9 @@ from fastapi_mcp_server import Limits, McpRouter
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.client import McpClient, McpServerConfig
 from fastapi_mcp_server.testing import AsyncMcpTestClient
-from tests.gateway.kit import app_of, bearer, gateway_to, names, user
-from tests.questions.kit import connect
-from tests.questions.test_once import answered, confirmed
+from tests.support.apps import app_of
+from tests.support.gateway import bearer, gateway_to, names, user
+from tests.support.questions import answered, confirmed, connect
 from tests.support.servers import free_port, serve_in_thread
 
 pytestmark = pytest.mark.anyio

@@ -13,7 +13,8 @@ from fastapi_mcp_server import CatalogItem, McpRouter, RateLimit, ToolResult
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.client import McpServerConfig
 from fastapi_mcp_server.testing import AsyncMcpTestClient
-from tests.gateway.kit import app_of, bearer, gateway_to, names, user
+from tests.support.apps import app_of
+from tests.support.gateway import bearer, gateway_to, names, user
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.anyio

@@ -7,7 +7,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from fastapi_mcp_server.auth import Upstream
-from tests.login.kit import CALLBACK, ORIGIN, Host, build
+from tests.support.login import CALLBACK, ORIGIN, Host, build
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def visit():
 
 @pytest.fixture
 def serve(store, visit):
-    """Starts the kit's app with these settings. Each call is one more worker on the same store."""
+    """Starts the app of tests/support/login.py with these settings. Each call is one more worker on the same store."""
     return lambda **settings: visit(build(**{"store": store, **settings}))
 
 

@@ -15,7 +15,7 @@ from fastapi_mcp_server import Ask
 from fastapi_mcp_server.auth import Grant, Identity, JwtBearer, KeyRing
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
-from tests.login.kit import ORIGIN, bearer, build, error_of
+from tests.support.login import ORIGIN, bearer, build, error_of
 from tests.support.tasks import start, task_client, text, until
 
 

@@ -7,7 +7,7 @@ import httpx2
 import pytest
 
 from fastapi_mcp_server.auth import Upstream
-from tests.login.kit import answer_of, build, query_of
+from tests.support.login import answer_of, build, query_of
 from tests.support.oidc import run_oidc_provider
 from tests.support.servers import ROOT
 

@@ -6,7 +6,7 @@ import httpx2
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, HTTPException
 
-from tests.login.kit import CALLBACK, ORIGIN, answer_of, build, check_password, error_of
+from tests.support.login import CALLBACK, ORIGIN, answer_of, build, check_password, error_of
 
 CODE_AND_REFRESH = ["authorization_code", "refresh_token"]
 CURSOR = [

@@ -6,7 +6,7 @@ import re
 import httpx2
 import pytest
 
-from tests.login.kit import (
+from tests.support.login import (
     CALLBACK,
     CHALLENGE,
     CONFIGURED,

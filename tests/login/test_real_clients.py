@@ -15,11 +15,11 @@ from mcp import Client
 from mcp.client.oauth import BrowserAuth
 
 from endurance.servers import NGINX, nginx
-from tests.conformance.test_conformance import SUITE
-from tests.login.kit import Host
 from tests.login.worker import create_app
+from tests.support.browser import faults, launch_browser, page, tab  # noqa: F401
+from tests.support.conformance import SUITE
+from tests.support.login import Host
 from tests.support.servers import NODE, NODE_PROJECT, START_TIMEOUT, free_port, serve_in_process, serve_in_thread, stop
-from tests.ui.conftest import faults, launch_browser, page, tab  # noqa: F401
 
 browser = pytest.fixture(launch_browser, scope="module", name="browser")
 

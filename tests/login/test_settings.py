@@ -7,7 +7,7 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from fastapi_mcp_server.auth import AuthorizationServer, Upstream
-from tests.login.kit import CONFIGURED, RESOURCE, browser_user
+from tests.support.login import CONFIGURED, RESOURCE, browser_user
 
 PROVIDER = {"client_id": "id", "client_secret": "secret", "identify": lambda person: None}
 

@@ -11,8 +11,8 @@ import psycopg
 import pytest
 
 from fastapi_mcp_server._features.login import database, grants, passwords
-from tests.login.kit import bearer, check_password, error_of
 from tests.support.databases import PASSWORD, postgres_server
+from tests.support.login import bearer, check_password, error_of
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 from fastapi_mcp_server._features.login import clients, documents
-from tests.login.kit import CALLBACK, CONFIGURED, ORIGIN, RESOURCE, SECRET, answer_of, error_of
+from tests.support.login import CALLBACK, CONFIGURED, ORIGIN, RESOURCE, SECRET, answer_of, error_of
 
 DAY = 24 * 3600
 INVALID_GRANT, INVALID_CLIENT = (400, "invalid_grant"), (401, "invalid_client")

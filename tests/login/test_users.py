@@ -11,7 +11,7 @@ from fastapi import Cookie, Depends, HTTPException, Response, WebSocket
 
 from fastapi_mcp_server._protocol.codec import to_token
 from fastapi_mcp_server.auth import Grant, Identity, Upstream
-from tests.login.kit import answer_of, bearer, build, check_password, error_of
+from tests.support.login import answer_of, bearer, build, check_password, error_of
 
 
 def refusing(status, **headers):

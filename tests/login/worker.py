@@ -2,7 +2,7 @@
 
 import os
 
-from tests.login.kit import build, check_password
+from tests.support.login import build, check_password
 
 
 def create_app(url=None, store=None):

@@ -1,4 +1,4 @@
-// Drives tests/clients/app.py with the official TypeScript client, and prints what it saw as JSON.
+// Drives tests/official_clients/app.py with the official TypeScript client, and prints what it saw as JSON.
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 

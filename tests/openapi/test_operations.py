@@ -15,9 +15,9 @@ from fastapi_mcp_server import CatalogItem, McpRouter, RateLimit
 from fastapi_mcp_server._cli.commands import app as commands
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
-from tests.gateway.kit import app_of, bearer, names, user
-from tests.questions.kit import connect
-from tests.questions.test_once import answered, confirmed
+from tests.support.apps import app_of
+from tests.support.gateway import bearer, names, user
+from tests.support.questions import answered, confirmed, connect
 from tests.support.servers import ROOT, free_port, serve_in_thread
 
 pytestmark = pytest.mark.anyio

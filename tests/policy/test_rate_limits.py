@@ -2,24 +2,19 @@
 
 import asyncio
 import math
-from typing import Annotated
 
 import pytest
-from fastapi import Depends, FastAPI, Header
+from fastapi import Depends, FastAPI
 from pydantic import BaseModel
 
 from fastapi_mcp_server import Ask, McpGroup, McpRouter, RateLimit
-from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.backends import MemoryBackend
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.callers import who
 
 pytestmark = pytest.mark.anyio
 
 DAY = 24 * 3600
-
-
-def who(user: Annotated[str, Header()] = "ada", org: Annotated[str, Header()] = "a"):
-    return Identity(user, partition={"org": org})
 
 
 def serve(**options):

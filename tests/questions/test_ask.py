@@ -6,7 +6,8 @@ from fastapi import BackgroundTasks, Depends
 from fastapi.testclient import TestClient
 
 from fastapi_mcp_server import Ask, Cache, Declined, InputRequired, Limits, McpContext, McpRouter, Message, RateLimit
-from tests.questions.kit import NEW, OLD, Confirm, Name, User, accept, connect, retry, serve
+from tests.support.apps import app_of
+from tests.support.questions import NEW, OLD, Confirm, Name, User, accept, connect, retry
 
 pytestmark = pytest.mark.anyio
 
@@ -207,7 +208,7 @@ async def test_running_out_of_rounds_names_the_question_that_kept_changing(era):
         ask.form(f"Pay {next(prices)}?", Confirm, key="price")
 
     user = User(accept(sure=True))
-    async with connect(serve(mcp), era, answer=user) as client:
+    async with connect(app_of(mcp), era, answer=user) as client:
         reply = await client.call_tool("buy")
     assert reply.is_error and "'price'" in reply.text and "kept changing" in reply.text
     assert len(user.questions) == 3
@@ -263,7 +264,7 @@ async def test_a_question_during_teardown_is_an_error_that_says_so(mcp, app, era
 
 
 async def test_an_endpoints_dependency_cannot_ask(caplog):
-    async with connect(serve(McpRouter(dependencies=[Depends(greet)]))) as client:
+    async with connect(app_of(McpRouter(dependencies=[Depends(greet)]))) as client:
         assert (await client.call_tool("any")).status_code == 500
     assert "endpoint's dependency cannot ask" in caplog.text
 
@@ -330,7 +331,7 @@ async def test_a_2025_client_that_takes_no_stream_is_told_at_once(mcp, app):
 async def test_an_unanswered_2025_question_is_withdrawn_at_the_timeout():
     mcp = McpRouter(limits=Limits(answer_timeout=0.05))
     mcp.add_tool(greet)
-    async with connect(serve(mcp), OLD) as client:
+    async with connect(app_of(mcp), OLD) as client:
         reply = await client.call_tool("greet")
         question, withdrawal, _ = reply.messages
         assert (await client.respond(question["id"], ADA)).status_code == 202
@@ -353,7 +354,7 @@ async def test_a_2025_client_can_answer_with_an_error(mcp, app, code, word):
 async def test_a_waiting_question_holds_no_capacity_but_has_a_bound_of_its_own():
     mcp = McpRouter(limits=Limits(max_running_calls=1, max_waiting_calls=1))
     mcp.add_tool(greet)
-    async with connect(serve(mcp), OLD) as client:
+    async with connect(app_of(mcp), OLD) as client:
         waiting = await client.start("tools/call", {"name": "greet"})
         question = await waiting.next_message()
         refused = await client.call_tool("greet")

@@ -1,7 +1,8 @@
 import pytest
 
 from fastapi_mcp_server import Ask, McpRouter
-from tests.questions.kit import NEW, connect, serve
+from tests.support.apps import app_of
+from tests.support.questions import NEW, connect
 
 pytestmark = pytest.mark.anyio
 
@@ -24,7 +25,7 @@ async def test_confirm_is_true_only_for_a_yes(version, answer, confirmed):
     def delete(ask: Ask) -> str:
         return repr(ask.confirm("Delete it?"))
 
-    async with connect(serve(mcp), version, answer=lambda question: answer) as client:
+    async with connect(app_of(mcp), version, answer=lambda question: answer) as client:
         assert (await client.call_tool("delete")).text == repr(confirmed)
 
 
@@ -35,5 +36,5 @@ async def test_an_answer_to_some_other_form_does_not_confirm():
     def delete(ask: Ask) -> bool:
         return ask.confirm("Delete it?")
 
-    async with connect(serve(mcp), NEW, answer=lambda _: {"action": "accept", "content": {"sure": False}}) as client:
+    async with connect(app_of(mcp), NEW, answer=lambda _: {"action": "accept", "content": {"sure": False}}) as client:
         assert "its answer was not valid" in (await client.call_tool("delete")).text

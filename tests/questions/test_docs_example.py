@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tests.questions.kit import User, accept, connect
+from tests.support.questions import User, accept, connect
 from tests.support.servers import ROOT
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from fastapi_mcp_server import Ask, Limits, McpRouter, RateLimit
-from tests.questions.kit import NEW, OLD, Name, User, accept, connect, serve, who
+from tests.support.apps import app_of
+from tests.support.questions import NEW, OLD, Name, User, accept, connect, who
 
 pytestmark = pytest.mark.anyio
 
@@ -13,7 +14,7 @@ def greet(ask: Ask) -> str:
 def build(tool_options=None, **options):
     mcp = McpRouter(auth=who, subscriptions=True, **options)
     mcp.add_tool(greet, **(tool_options or {}))
-    return serve(mcp)
+    return app_of(mcp)
 
 
 async def test_one_caller_cannot_take_every_wait_for_an_answer():

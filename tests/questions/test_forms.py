@@ -6,7 +6,8 @@ import pytest
 from pydantic import BaseModel, Field, RootModel, SecretStr, create_model
 
 from fastapi_mcp_server import Ask, Choices, McpRouter
-from tests.questions.kit import NEW, Name, User, accept, connect, serve
+from tests.support.apps import app_of
+from tests.support.questions import NEW, Name, User, accept, connect
 
 pytestmark = pytest.mark.anyio
 
@@ -30,7 +31,7 @@ async def fill(model, user, version=NEW):
     def show(ask: Ask) -> str:
         return repr(ask.form("Fill it in.", model).value)
 
-    async with connect(serve(mcp), version, answer=user) as client:
+    async with connect(app_of(mcp), version, answer=user) as client:
         return await client.call_tool("show")
 
 

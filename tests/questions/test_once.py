@@ -7,42 +7,25 @@ import pytest
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.responses import RedirectResponse, StreamingResponse
 
-from fastapi_mcp_server import Ask, McpRouter, ToolError, ToolResult
+from fastapi_mcp_server import Ask, McpRouter, ToolResult
 from fastapi_mcp_server.backends import MemoryBackend
 from fastapi_mcp_server.tasks import MemoryTaskManager
-from tests.questions.kit import EVERYTHING, KEY, OLD, Name, User, accept, connect, retry, serve
+from tests.support.apps import app_of
+from tests.support.questions import (
+    EVERYTHING,
+    OLD,
+    YES,
+    Bank,
+    Name,
+    User,
+    accept,
+    answered,
+    confirmed,
+    connect,
+    retry,
+)
 
 pytestmark = pytest.mark.anyio
-YES = accept(confirm=True)
-
-
-class Bank:
-    def __init__(self, **options):
-        self.mcp, self.paid, self.faults = McpRouter(secret_key=KEY, **options), [], []
-        self.inside, self.proceed = asyncio.Event(), asyncio.Event()
-        self.proceed.set()
-        self.app = serve(self.mcp)
-
-        async def session():
-            yield
-            if self.faults == ["commit"]:
-                raise OSError(self.faults.pop())
-
-        @self.mcp.tool(dependencies=[Depends(session)])
-        async def pay(ask: Ask) -> str:
-            if not ask.confirm("Pay?"):
-                raise ToolError("Not paid.")
-            if self.faults == ["raise"]:
-                raise ToolError(self.faults.pop())
-            self.paid.append(1)
-            self.inside.set()
-            await self.proceed.wait()
-            return [self.faults.pop()] if self.faults == ["result"] else str(len(self.paid))
-
-
-async def answered(client, name="pay", answer=YES, **params):
-    """The parameters of the request that carries the answer to a tool's first question."""
-    return retry(await client.request("tools/call", {"name": name, **params}), answer, name=name, **params)
 
 
 async def test_a_repeat_runs_nothing_and_a_new_call_asks_again():
@@ -104,7 +87,7 @@ async def test_going_back_to_an_earlier_round_does_not_renew_the_answer():
     def sign(ask: Ask) -> None:
         ran.append((ask.confirm("Sign?"), ask.form("As?", Name).name))
 
-    async with connect(serve(mcp)) as client:
+    async with connect(app_of(mcp)) as client:
         middle = await answered(client, "sign")
         finals = [retry(await client.request("tools/call", middle), accept(name=name), name="sign") for name in "ab"]
         replies = [await client.request("tools/call", params) for params in (*finals, middle)]
@@ -128,15 +111,11 @@ async def test_any_question_can_ask_for_it(question, answer, once, runs):
     def act(ask: Ask) -> None:
         ran.append(question(ask, once=once))
 
-    async with connect(serve(mcp)) as client:
+    async with connect(app_of(mcp)) as client:
         final = await answered(client, "act", answer)
         for _ in range(2):
             await client.request("tools/call", final)
     assert len(ran) == runs
-
-
-async def confirmed(ask: Ask) -> bool:
-    return ask.confirm("Go on?")
 
 
 async def test_a_confirmed_call_starts_one_task():
@@ -146,7 +125,7 @@ async def test_a_confirmed_call_starts_one_task():
     async def export(sure: Annotated[bool, Depends(confirmed)]) -> None: ...
 
     capabilities = {**EVERYTHING, "extensions": {"io.modelcontextprotocol/tasks": {}}}
-    async with connect(serve(mcp), capabilities=capabilities) as client:
+    async with connect(app_of(mcp), capabilities=capabilities) as client:
         final = await answered(client, "export")
         assert (await client.request("tools/call", final)).result["resultType"] == "task"
         assert "started a task" in (await client.request("tools/call", final)).text

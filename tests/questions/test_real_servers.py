@@ -11,9 +11,10 @@ from mcp import Client
 from mcp.types import ElicitResult
 
 from fastapi_mcp_server import Ask, McpRouter
-from tests.questions.kit import EVERYTHING, KEY, NEW, OLD, Confirm, Name, accept, serve
-from tests.subscriptions.kit import ID, with_notes
+from tests.support.apps import app_of
+from tests.support.questions import EVERYTHING, KEY, NEW, OLD, Confirm, Name, accept
 from tests.support.servers import serve_in_process, serve_in_thread
+from tests.support.subscriptions import ID, with_notes
 
 pytestmark = pytest.mark.anyio
 
@@ -60,7 +61,7 @@ async def test_one_handler_asks_the_official_client_two_questions(mcp, app, tmp_
 
 async def test_the_official_client_listens():
     mcp = with_notes(McpRouter(subscriptions=True))
-    with serve_in_thread(serve(mcp)) as url:
+    with serve_in_thread(app_of(mcp)) as url:
         async with (
             asyncio.timeout(30),
             Client(f"{url}/mcp") as client,
@@ -74,7 +75,7 @@ async def test_the_official_client_listens():
 @pytest.mark.filterwarnings("ignore:.*resources/subscribe")
 async def test_the_official_client_subscribes_in_2025():
     mcp, messages = with_notes(McpRouter(subscriptions=True)), asyncio.Queue()
-    with serve_in_thread(serve(mcp)) as url:
+    with serve_in_thread(app_of(mcp)) as url:
         async with asyncio.timeout(30), Client(f"{url}/mcp", mode="legacy", message_handler=messages.put) as client:
             await client.subscribe_resource("notes://a")
             while messages.empty():  # The client does not say when its GET stream is open.

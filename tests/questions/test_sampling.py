@@ -3,7 +3,7 @@
 import pytest
 
 from fastapi_mcp_server import Ask, Audio, EmbeddedResource, InputRequired, ResourceLink, Text
-from tests.questions.kit import NEW, User, connect
+from tests.support.questions import NEW, User, connect
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,8 @@ import pytest
 
 from fastapi_mcp_server import Ask, Cancelation, McpContext, McpRouter, Progress
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.questions.kit import OLD, Name, accept, connect, serve, who
+from tests.support.apps import app_of
+from tests.support.questions import OLD, Name, accept, connect, who
 
 pytestmark = pytest.mark.anyio
 
@@ -37,7 +38,7 @@ class Fleet:
         async def chatter(context: McpContext) -> None:
             await context.log("info", "hello")
 
-        return serve(mcp)
+        return app_of(mcp)
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from pydantic import SecretStr
 
 from fastapi_mcp_server import Ask, InputRequired, Limits, McpRouter
 from fastapi_mcp_server.auth import KeyRing
-from tests.questions.kit import KEY, OTHER_KEY, Name, User, accept, connect, retry, serve, who
+from tests.support.apps import app_of
+from tests.support.questions import KEY, OTHER_KEY, Name, User, accept, connect, retry, who
 
 pytestmark = pytest.mark.anyio
 
@@ -28,7 +29,7 @@ def node(**options):
     mcp.add_tool(greet)
     mcp.add_tool(greet, name="twin")
     mcp.add_prompt(greet)
-    return serve(mcp)
+    return app_of(mcp)
 
 
 async def begin(app, **caller):

@@ -4,10 +4,11 @@ import asyncio
 import os
 
 from fastapi_mcp_server import Ask, McpRouter, Progress
-from tests.questions.kit import Name, serve
+from tests.support.apps import app_of
+from tests.support.questions import Name
 
 mcp = McpRouter(subscriptions=True)
-app = serve(mcp)
+app = app_of(mcp)
 
 
 @mcp.tool

@@ -8,7 +8,8 @@ from fastapi import Depends, Security
 from fastapi_mcp_server import Ask, McpContext, McpHeader, McpRouter, Progress, RateLimit
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import McpTestClient
-from tests.search.kit import is_staff, serve, who
+from tests.support.apps import app_of
+from tests.support.callers import is_staff, who
 from tests.support.tasks import start, task_client, text, until
 
 
@@ -74,7 +75,7 @@ def test_no_arguments_can_be_written_in_several_ways(mcp, app, arguments):
 def test_a_task_is_started():
     mcp = McpRouter(tool_search=True, tasks=MemoryTaskManager())
     mcp.add_tool(lambda word: word, name="echo", task="required")
-    with task_client(serve(mcp)) as client:
+    with task_client(app_of(mcp)) as client:
         assert text(until(client, start(client, "call_tool", {"name": "echo", "arguments": {"word": "hi"}}))) == "hi"
 
 

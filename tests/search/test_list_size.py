@@ -7,7 +7,7 @@ from pydantic import Field, create_model
 
 from fastapi_mcp_server import Limits, McpRouter
 from fastapi_mcp_server.testing import McpTestClient
-from tests.search.kit import serve
+from tests.support.apps import app_of
 
 
 def model(fields):
@@ -21,7 +21,7 @@ def with_tool(kind, **options):
     def compare(left: kind = Field(description="The first."), right: kind | None = None) -> kind:  # noqa: B008
         return left
 
-    return McpTestClient(serve(mcp))
+    return McpTestClient(app_of(mcp))
 
 
 def test_a_repeated_model_is_defined_once_only_in_a_large_schema():
@@ -61,7 +61,7 @@ def test_start_up_warns_of_too_many_tools_unless_they_are_searched(caplog):
         mcp = McpRouter(tool_search=tool_search)
         for number in range(129):
             mcp.add_tool(lambda: None, name=f"tool_{number}", description="x" * number * 30)
-        with McpTestClient(serve(mcp)):
+        with McpTestClient(app_of(mcp)):
             pass
     [message] = caplog.messages
     assert all(part in message for part in ("129 tools", "VS Code", "Largest: tool_128", "context", "tool_search=True"))

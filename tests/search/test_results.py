@@ -13,8 +13,10 @@ from fastapi_mcp_server import EmbeddedResource, Image, Limits, McpGroup, McpRou
 from fastapi_mcp_server.backends import MemoryBackend
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import McpTestClient
-from tests.search.kit import found, serve, who
+from tests.support.apps import app_of
+from tests.support.callers import who
 from tests.support.databases import redis_server
+from tests.support.search import found
 from tests.support.servers import ROOT
 from tests.support.tasks import start, task_client, until
 
@@ -63,7 +65,7 @@ def test_the_manuals_example_gives_the_message_shown(era):
 
 
 def test_a_large_result_is_read_whole_in_parts_or_by_field(era):
-    with McpTestClient(serve(router()), protocol_version=era) as client:
+    with McpTestClient(app_of(router()), protocol_version=era) as client:
         assert client.call_tool("rows", {"count": 2}).structured == {"result": ROWS[:2]}
         reply = client.call_tool("rows")
         assert (reply.is_error, "structuredContent" in reply.result) == (True, False)
@@ -84,7 +86,7 @@ def test_a_large_result_is_read_whole_in_parts_or_by_field(era):
 def test_text_is_kept_and_images_pass():
     mcp, text = McpRouter(), 'a "line"\n' * 500
     mcp.add_tool(lambda: [text, Image(b"x" * 5000, "image/png")], name="report", max_result_chars=1000)
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         reply = client.call_tool("report")
         assert (reply.is_error, [block["type"] for block in reply.result["content"]]) == (False, ["text", "image"])
         assert "".join(parts(client, id_of(reply))) == text
@@ -94,14 +96,14 @@ def test_links_count_and_resources_keep_their_uris():
     mcp, uris = router(), [f"file:///{number}" for number in range(50)]
     mcp.add_tool(lambda: [ResourceLink(uri, "A file") for uri in uris], name="links")
     mcp.add_tool(lambda: [EmbeddedResource(uri, "x" * 100) for uri in uris], name="files")
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         links, files = (id_of(client.call_tool(name)) for name in ("links", "files"))
         assert [link["uri"] for part in parts(client, links) for link in part] == uris
         assert read(client, files, path="/49/resource/uri").structured["value"] == uris[49]
 
 
 def test_a_success_is_marked_as_an_error_only_for_a_client_that_expects_the_schema():
-    with McpTestClient(serve(router(tool_search=True))) as client:
+    with McpTestClient(app_of(router(tool_search=True))) as client:
         direct, indirect = client.call_tool("rows"), client.call_tool("call_read_only_tool", {"name": "rows"})
         assert (direct.is_error, indirect.is_error) == (True, False)
         assert read(client, id_of(indirect), path="/result/7").structured["value"] == ROWS[7]
@@ -112,7 +114,7 @@ def test_the_routers_limit_spares_tools_without_one_and_those_for_views():
     group.add_tool(rows, name="grouped", max_result_chars=None)
     mcp.include(group)
     mcp.add_tool(rows, name="for_views", visibility=["app"])
-    app = serve(mcp)
+    app = app_of(mcp)
     mcp.expose(app.get("/rows")(rows), name="exposed", max_result_chars=None)
     with McpTestClient(app) as client:
         for name in ("grouped", "for_views", "exposed"):
@@ -123,7 +125,7 @@ def test_a_definition_is_kept_only_if_hosts_would_cut_it():
     mcp = router(tool_search=True)
     mcp.add_tool(rows, name="long", description="x" * 2000)
     mcp.add_tool(rows, name="huge", description="x" * 50_000)
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         assert client.call_tool("describe_tool", {"name": "long"}).structured["name"] == "long"
         id_ = id_of(client.call_tool("describe_tool", {"name": "huge"}))
         assert read(client, id_, path="/name").structured["value"] == "huge"
@@ -132,7 +134,7 @@ def test_a_definition_is_kept_only_if_hosts_would_cut_it():
 def test_a_tasks_result_is_kept_as_long_as_the_task():
     mcp = router(tasks=MemoryTaskManager(), limits=Limits(kept_result_lifetime=1e-6))
     mcp.add_tool(rows, name="export", task=True)
-    with task_client(serve(mcp)) as client:
+    with task_client(app_of(mcp)) as client:
         text = until(client, start(client, "export"))["result"]["content"][0]["text"]
         id_ = re.search(r'result_id="(\w+)"', text)[1]
         assert read(client, id_, path="/result/7").structured["value"] == ROWS[7]
@@ -140,7 +142,7 @@ def test_a_tasks_result_is_kept_as_long_as_the_task():
 
 def test_a_write_whose_response_is_too_large_to_read_says_that_it_ran():
     mcp = router(limits=Limits(max_body_bytes=2000))
-    app = serve(mcp)
+    app = app_of(mcp)
     mcp.expose(app.post("/rows")(rows), name="import_rows")
     with McpTestClient(app) as client:
         assert "The route has run, so its changes may be saved" in client.call_tool("import_rows").text
@@ -159,7 +161,7 @@ def test_a_write_commits_and_says_so_even_if_nothing_can_be_kept():
     for options in ({"backend": Down()}, {"limits": Limits(max_kept_bytes_per_caller=100)}):
         mcp = router(**options)
         mcp.add_tool(rows, name="import_rows", dependencies=[Depends(transaction)])
-        with McpTestClient(serve(mcp)) as client:
+        with McpTestClient(app_of(mcp)) as client:
             text = client.call_tool("import_rows").text
         assert "are saved. Do not repeat the call." in text
         assert "could not be kept" in text
@@ -173,7 +175,7 @@ def test_a_long_error_is_bounded_and_stays_a_failure():
     def explode() -> str:
         raise ToolError("no " * 1000)
 
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         reply = client.call_tool("explode")
     assert reply.is_error
     assert reply.text.startswith("explode failed. Its result has 3,000 characters")
@@ -187,14 +189,14 @@ def test_what_the_sanitizer_removes_is_not_kept():
     async def redact(result, context):
         return ToolResult(result.content[0].text.replace("secret", "hidden")) if context.name == "leak" else result
 
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         assert "".join(parts(client, id_of(client.call_tool("leak")))) == "hidden " * 500
 
 
 def test_only_the_same_caller_with_the_same_rights_can_read():
     mcp = router()
     mcp.add_tool(rows, name="payroll", dependencies=[Security(who, scopes=["hr"])])
-    with McpTestClient(serve(mcp), headers={"scopes": "hr"}) as client:
+    with McpTestClient(app_of(mcp), headers={"scopes": "hr"}) as client:
         id_ = id_of(client.call_tool("payroll"))
         assert not read(client, id_).is_error
         assert read(client, id_, {"user": "bob"}).text == read(client, "unknown").text
@@ -203,7 +205,7 @@ def test_only_the_same_caller_with_the_same_rights_can_read():
 
 def test_a_callers_oldest_results_make_room_before_those_of_others():
     limits = Limits(max_kept_bytes_per_caller=2 * 16384, max_kept_bytes=3 * 16384)
-    with McpTestClient(serve(router(limits=limits))) as client:
+    with McpTestClient(app_of(router(limits=limits))) as client:
         kept = []
 
         def keep(*users):
@@ -215,22 +217,22 @@ def test_a_callers_oldest_results_make_room_before_those_of_others():
 
 
 def test_a_result_expires():
-    with McpTestClient(serve(router(limits=Limits(kept_result_lifetime=1e-6)))) as client:
+    with McpTestClient(app_of(router(limits=Limits(kept_result_lifetime=1e-6)))) as client:
         assert "may have expired" in read(client, id_of(client.call_tool("rows"))).text
 
 
 def test_another_worker_reads_it_from_the_backend():
     with redis_server() as redis:
-        with McpTestClient(serve(router(backend=redis.url))) as client:
+        with McpTestClient(app_of(router(backend=redis.url))) as client:
             id_ = id_of(client.call_tool("rows"))
-        with McpTestClient(serve(router(backend=redis.url))) as client:
+        with McpTestClient(app_of(router(backend=redis.url))) as client:
             assert read(client, id_, path="/result/7").structured["value"] == ROWS[7]
 
 
 def test_the_first_stored_format_is_read():
     backend, stored = MemoryBackend(), json.loads(Path(__file__).with_name("kept_format_1.json").read_bytes())
     asyncio.run(backend.write(stored["key"], stored["field"], stored["value"], 60))
-    with McpTestClient(serve(router(backend=backend))) as client:
+    with McpTestClient(app_of(router(backend=backend))) as client:
         assert read(client, stored["result_id"], path="/result/7").structured["value"] == ROWS[7]
 
 

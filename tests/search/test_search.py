@@ -7,7 +7,9 @@ from fastapi import FastAPI, Security
 
 from fastapi_mcp_server import CatalogItem, McpRouter
 from fastapi_mcp_server.testing import McpTestClient
-from tests.search.kit import found, is_staff, serve, who
+from tests.support.apps import app_of
+from tests.support.callers import is_staff, who
+from tests.support.search import found
 
 
 @pytest.fixture
@@ -132,7 +134,7 @@ def test_a_routers_predicate_does_not_hide_the_search():
     mcp = McpRouter(tool_search=True, visible=is_public)
     mcp.add_tool(lambda: None, name="open_door", tags=["public"])
     mcp.add_tool(lambda: None, name="open_safe")
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         assert found(client, "open") == ["open_door"]
 
 
@@ -148,7 +150,7 @@ def test_an_own_ranker_sees_and_returns_only_what_the_caller_may_see():
     mcp.add_tool(lambda: None, name="a", description="First.")
     mcp.add_tool(lambda: None, name="b")
     mcp.add_tool(lambda: None, name="secret", visible=is_staff)
-    with McpTestClient(serve(mcp)) as client:
+    with McpTestClient(app_of(mcp)) as client:
         assert found(client, "anything") == ["b", "a"]
     assert seen == {"a": "a\nFirst.", "b": "b"}
 

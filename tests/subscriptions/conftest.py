@@ -1,7 +1,7 @@
 import pytest
 
 from fastapi_mcp_server import McpRouter
-from tests.subscriptions.kit import with_notes
+from tests.support.subscriptions import with_notes
 
 
 @pytest.fixture

@@ -8,8 +8,9 @@ from fastapi import Depends, HTTPException, Security
 from fastapi_mcp_server import Ask, Limits, McpContext, McpRouter
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.questions.kit import NEW, OLD, Confirm, connect, serve, who
-from tests.subscriptions.kit import follow, heard, rest_of, with_notes
+from tests.support.apps import app_of
+from tests.support.questions import NEW, OLD, Confirm, connect, who
+from tests.support.subscriptions import follow, heard, rest_of, with_notes
 
 pytestmark = pytest.mark.anyio
 
@@ -38,7 +39,7 @@ class Diaries:
 
         options = {"name": "diaries", "auth": who, "dependencies": [Depends(connection)], **options}
         self.mcp = with_notes(McpRouter(subscriptions=True, **options))
-        self.app = serve(self.mcp)
+        self.app = app_of(self.mcp)
 
         @self.mcp.resource("diaries://{owner}", dependencies=[Depends(owner_only)])
         def diary(owner: str) -> str:

@@ -8,8 +8,9 @@ from starlette.requests import Request
 
 from fastapi_mcp_server import Ask, Limits, McpRouter, Progress
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.questions.kit import OLD, Name, connect, serve, who
-from tests.subscriptions.kit import follow, with_notes
+from tests.support.apps import app_of
+from tests.support.questions import OLD, Name, connect, who
+from tests.support.subscriptions import follow, with_notes
 
 pytestmark = pytest.mark.anyio
 
@@ -78,7 +79,7 @@ async def test_tasks_and_entries_return_to_their_baseline(era):
         requests = sum(type(item) is Request for item in gc.get_objects())
         return len(asyncio.all_tasks()), await backend.entries(), requests
 
-    app = serve(mcp)
+    app = app_of(mcp)
     async with connect(app, era, user="ada") as client, connect(app, era, user="ada") as sessionless:
         sessionless.session_id = ""
         await client.discover()
@@ -94,7 +95,7 @@ async def test_tasks_and_entries_return_to_their_baseline(era):
 async def test_what_a_vanished_2025_session_stored_expires():
     backend = Counted()
     limits = Limits(session_lifetime=0.2)
-    app = serve(with_notes(McpRouter(name="notes", subscriptions=True, backend=backend, limits=limits)))
+    app = app_of(with_notes(McpRouter(name="notes", subscriptions=True, backend=backend, limits=limits)))
     async with connect(app, OLD, log_level="info") as client, asyncio.timeout(30):
         await (await follow(client, OLD)).disconnect()
         assert len(backend.keys) == 2

@@ -2,7 +2,7 @@ import runpy
 
 import pytest
 
-from tests.questions.kit import NEW, connect
+from tests.support.questions import NEW, connect
 from tests.support.servers import ROOT
 
 

@@ -7,8 +7,9 @@ from fastapi import BackgroundTasks
 
 from fastapi_mcp_server import Limits, McpRouter
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.questions.kit import NEW, OLD, connect, serve, who
-from tests.subscriptions.kit import ID, follow, heard, rest_of, with_notes
+from tests.support.apps import app_of
+from tests.support.questions import NEW, OLD, connect, who
+from tests.support.subscriptions import ID, follow, heard, rest_of, with_notes
 
 pytestmark = pytest.mark.anyio
 
@@ -86,7 +87,7 @@ async def test_adding_and_removing_a_handler_publishes_by_itself(mcp, app, era):
 @pytest.mark.parametrize("backend", [lambda: None, MemoryBackend], ids=["no backend", "backend"])
 async def test_handlers_routes_and_threads_can_publish(era, backend):
     mcp = router(name="notes", backend=backend())
-    app = serve(mcp)
+    app = app_of(mcp)
 
     @mcp.tool
     async def from_async() -> None:
@@ -123,7 +124,7 @@ async def test_a_slow_reader_is_dropped_and_holds_up_nobody(era, caplog):
     caplog.handler.addFilter(watch := lambda record: "stopped reading" in record.getMessage() and dropped.set())
     caplog.set_level(logging.WARNING)
     try:
-        async with connect(serve(mcp), era) as slow, connect(serve(mcp), era) as quick:
+        async with connect(app_of(mcp), era) as slow, connect(app_of(mcp), era) as quick:
             stalled, stream = await follow(slow, era), await follow(quick, era)
             for _ in range(100):
                 assert await heard(mcp, stream) == []
@@ -135,12 +136,12 @@ async def test_a_slow_reader_is_dropped_and_holds_up_nobody(era, caplog):
 
 
 async def test_a_stream_is_closed_at_the_end_of_its_lifetime(era):
-    async with connect(serve(router(limits=Limits(subscription_lifetime=0.05))), era) as client:
+    async with connect(app_of(router(limits=Limits(subscription_lifetime=0.05))), era) as client:
         assert await rest_of(await follow(client, era), era) == []
 
 
 async def test_streams_are_bounded_for_each_caller_and_in_all(era):
-    app = serve(router(auth=who, limits=Limits(max_subscriptions_per_caller=1, max_subscriptions=2)))
+    app = app_of(router(auth=who, limits=Limits(max_subscriptions_per_caller=1, max_subscriptions=2)))
     async with connect(app, era, user="ada") as ada, connect(app, era, user="bob") as bob:
         first = await follow(ada, era)
         assert (await (await ada.listen()).reply()).status_code == 429
@@ -154,7 +155,7 @@ async def test_streams_are_bounded_for_each_caller_and_in_all(era):
 
 async def test_without_the_setting_nothing_is_advertised_or_served():
     mcp = with_notes(McpRouter())
-    async with connect(serve(mcp), NEW) as new, connect(serve(mcp), OLD) as old:
+    async with connect(app_of(mcp), NEW) as new, connect(app_of(mcp), OLD) as old:
         assert (await new.discover()).result["capabilities"]["resources"] == {}
         assert (await (await new.listen()).reply()).error["code"] == -32601
         assert (await (await old.listen()).reply()).status_code == 405
@@ -187,7 +188,7 @@ async def test_a_2025_sessions_new_stream_takes_over_and_delete_ends_it(mcp, app
 
 
 async def test_a_2025_session_follows_a_bounded_number_of_resources():
-    async with connect(serve(router(limits=Limits(max_subscribed_uris=1))), OLD) as client:
+    async with connect(app_of(router(limits=Limits(max_subscribed_uris=1))), OLD) as client:
         replies = [await client.request("resources/subscribe", {"uri": f"notes://{name}"}) for name in "aab"]
     assert [reply.error and reply.error["code"] for reply in replies] == [None, None, -32602]
 
@@ -201,7 +202,7 @@ async def test_a_listening_2025_session_keeps_its_subscriptions_from_expiring():
             writes.put_nowait((key, ttl))
 
     mcp = router(name="notes", backend=Watched(), limits=Limits(authorization_lease=0.02))
-    async with connect(serve(mcp), OLD) as client, asyncio.timeout(30):
+    async with connect(app_of(mcp), OLD) as client, asyncio.timeout(30):
         await follow(client, OLD)
         assert len({await writes.get() for _ in range(4)}) == 1
 
@@ -209,14 +210,14 @@ async def test_a_listening_2025_session_keeps_its_subscriptions_from_expiring():
 async def test_events_and_subscriptions_cross_workers_once(era):
     backend = MemoryBackend()
     here, there, stranger = (router(name=name, backend=backend) for name in ("notes", "notes", "other"))
-    async with connect(serve(here), era) as client:
+    async with connect(app_of(here), era) as client:
         stream = await follow(client, era, "notes://a", "notes://b")
         await stranger.notify_resource_updated("notes://b")
         await here.notify_resource_updated("notes://a")
         await there.notify_tools_changed()
         assert await heard(there, stream) == ["notes://a", "tools"]
         if era == OLD:
-            async with connect(serve(there), era) as elsewhere:
+            async with connect(app_of(there), era) as elsewhere:
                 elsewhere.session_id = client.session_id
                 await elsewhere.request("resources/subscribe", {"uri": "notes://c"})
                 await elsewhere.request("resources/unsubscribe", {"uri": "notes://a"})
@@ -227,7 +228,7 @@ async def test_events_and_subscriptions_cross_workers_once(era):
 
 async def test_an_event_reaches_more_subscribers_than_are_woken_at_once():
     mcp = router()
-    async with connect(serve(mcp)) as client:
+    async with connect(app_of(mcp)) as client:
         streams = [await follow(client, NEW, "notes://a") for _ in range(100)]
         await mcp.notify_resource_updated("notes://a")
         await streams.pop().disconnect()
@@ -236,7 +237,7 @@ async def test_an_event_reaches_more_subscribers_than_are_woken_at_once():
 
 async def test_an_event_from_a_thread_is_not_overtaken_by_a_later_one_on_the_loop(era):
     mcp = router()
-    async with connect(serve(mcp), era) as client:
+    async with connect(app_of(mcp), era) as client:
         stream = await follow(client, era, "notes://a")
         with ThreadPoolExecutor() as pool:  # The loop gets no turn, as when `to_thread` finds its work already done.
             pool.submit(mcp.from_thread, mcp.notify_resource_updated, "notes://a").result()

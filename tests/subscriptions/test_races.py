@@ -6,8 +6,9 @@ import pytest
 from fastapi import Depends, HTTPException
 
 from fastapi_mcp_server import McpRouter
-from tests.questions.kit import NEW, OLD, connect, serve
-from tests.subscriptions.kit import MARK, follow, heard, rest_of, with_notes
+from tests.support.apps import app_of
+from tests.support.questions import NEW, OLD, connect
+from tests.support.subscriptions import MARK, follow, heard, rest_of, with_notes
 
 pytestmark = pytest.mark.anyio
 
@@ -30,7 +31,7 @@ class Site:
         guards = {where: [Depends(check)]}
         self.mcp = with_notes(McpRouter(subscriptions=True, auth=lambda: "ada", dependencies=guards.get("endpoint")))
         self.mcp.resource(SECRET, dependencies=guards.get("resource", []))(lambda: "text")
-        self.app = serve(self.mcp)
+        self.app = app_of(self.mcp)
 
     async def revoke(self):
         self.allowed = False
@@ -97,7 +98,7 @@ async def test_unsubscribing_while_a_2025_stream_opens_holds():
 async def test_a_subject_can_be_revoked_by_the_number_that_it_was_made_from(era):
     subject = "7"
     mcp = with_notes(McpRouter(subscriptions=True, auth=lambda: subject))
-    async with connect(serve(mcp), era) as client, asyncio.timeout(20):
+    async with connect(app_of(mcp), era) as client, asyncio.timeout(20):
         stream = await follow(client, era)
         subject = None
         await mcp.reauthorize_subscriptions(subject=7)

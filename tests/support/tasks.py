@@ -1,12 +1,19 @@
 """Following a task from a test."""
 
+import asyncio
 import time
+from contextlib import suppress
 
 import httpx2
+from fastapi import FastAPI
 
+from fastapi_mcp_server import McpContext, McpRouter
+from fastapi_mcp_server.tasks import DurableTaskManager
 from fastapi_mcp_server.testing import McpTestClient
 
 CAPABILITIES = {"extensions": {"io.modelcontextprotocol/tasks": {}}, "elicitation": {}}
+KEY = "0123456789abcdefghijklmnopqrstuvwxyz"
+APP = "tests.tasks.fault_app:app"
 FINISHED = ("completed", "failed", "cancelled")
 
 
@@ -53,3 +60,32 @@ def post(url, method, params, headers=None):
     body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": {**params, "_meta": meta}}
     with httpx2.Client(verify=False, trust_env=False, timeout=20) as http:  # Plain HTTP: skip loading certificates.
         return http.post(f"{url}/mcp", json=body, headers={**standard, **(headers or {})}).json()
+
+
+def create(url, name, **arguments):
+    return post(url, "tools/call", {"name": name, "arguments": arguments})["result"]["taskId"]
+
+
+def outcome(url, task_id):
+    def get():
+        with suppress(httpx2.TransportError):  # The worker that took the connection may be the one that dies.
+            return post(url, "tasks/get", {"taskId": task_id})["result"]
+
+    return poll(get, lambda task: task and task["status"] in FINISHED, timeout=90)
+
+
+def job_app(url, paths=("/mcp",), *, go=None, concurrency=1, takeover_after=2):
+    app, runs = FastAPI(), []
+
+    async def job(context: McpContext) -> str:
+        runs.append(context.task_id)
+        while go and not go.is_set():  # noqa: ASYNC110  It is set in another thread.
+            await asyncio.sleep(0.02)
+        return "done"
+
+    for path in paths:
+        manager = DurableTaskManager(url, concurrency=concurrency, takeover_after=takeover_after)
+        mcp = McpRouter(name="recovery", path=path, tasks=manager, secret_key=KEY)
+        mcp.add_tool(job, task=True)
+        app.include_router(mcp)
+    return app, runs

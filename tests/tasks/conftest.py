@@ -5,8 +5,7 @@ import pytest
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from tests.support.databases import postgres_server
-
-KEY = "0123456789abcdefghijklmnopqrstuvwxyz"
+from tests.support.tasks import KEY
 
 
 @pytest.fixture(scope="session")

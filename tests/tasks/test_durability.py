@@ -17,11 +17,8 @@ from fastapi_mcp_server import Ask, Limits, McpContext, McpRouter
 from fastapi_mcp_server.tasks import DurableTaskManager
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 from tests.support.servers import ROOT, serve_in_process, stop
-from tests.support.tasks import FINISHED, poll, post, start, task_client, text, until
-from tests.tasks.conftest import KEY
+from tests.support.tasks import APP, KEY, create, outcome, start, task_client, text, until
 from tests.tasks.faults import run_faults
-
-APP = "tests.tasks.fault_app:app"
 
 
 class Name(BaseModel):
@@ -50,18 +47,6 @@ def finish(client, task_id):
 @pytest.fixture
 def env(sqlite_url, tmp_path):
     return {"TASKS_URL": sqlite_url, "JOURNAL": str(tmp_path / "journal")}
-
-
-def create(url, name, **arguments):
-    return post(url, "tools/call", {"name": name, "arguments": arguments})["result"]["taskId"]
-
-
-def outcome(url, task_id):
-    def get():
-        with suppress(httpx2.TransportError):  # The worker that took the connection may be the one that dies.
-            return post(url, "tasks/get", {"taskId": task_id})["result"]
-
-    return poll(get, lambda task: task and task["status"] in FINISHED, timeout=90)
 
 
 @contextmanager

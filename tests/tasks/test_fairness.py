@@ -2,18 +2,14 @@
 
 import asyncio
 import threading
-from typing import Annotated
 
 import pytest
-from fastapi import FastAPI, Header
+from fastapi import FastAPI
 
 from fastapi_mcp_server import McpContext, McpRouter
 from fastapi_mcp_server.tasks import DurableTaskManager, MemoryTaskManager
+from tests.support.callers import who
 from tests.support.tasks import poll, task_client
-
-
-async def who(user: Annotated[str, Header()] = "nobody") -> str:
-    return user
 
 
 @pytest.fixture(params=["memory", "sqlite"])

@@ -13,12 +13,10 @@ from fastapi.testclient import TestClient
 
 from fastapi_mcp_server import RateLimit
 from fastapi_mcp_server._features.tasks.database import Database
-from tests.login.kit import ORIGIN, Host, bearer, build
 from tests.support.databases import POOL_SIZE, left_on_connections, pgbouncer
+from tests.support.login import ORIGIN, Host, bearer, build
 from tests.support.servers import free_port
-from tests.support.tasks import start, task_client, text, until
-from tests.tasks.conftest import KEY
-from tests.tasks.test_recovery import build as build_tasks
+from tests.support.tasks import KEY, job_app, start, task_client, text, until
 
 
 def test_one_pooled_url_serves_logins_tasks_and_the_backend(postgres):
@@ -72,7 +70,7 @@ def test_a_connection_that_is_lost_as_dbos_begins_a_transaction_is_discarded(pos
 def test_the_retries_of_dbos_are_logged_once_and_on_one_line(sqlite_url):
     handler, logged = logging.Handler(), []
     handler.emit = lambda record: logged.append(handler.format(record))
-    with task_client(build_tasks(sqlite_url)[0]):
+    with task_client(job_app(sqlite_url)[0]):
         DBOS.logger.addHandler(handler)
         for attempt in range(3):
             DBOS.logger.warning("Attempt %d failed\nIs the server running?", attempt, exc_info=OSError())

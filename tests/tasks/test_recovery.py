@@ -1,6 +1,5 @@
 """Tasks that a release, or a worker that hangs, could leave stranded."""
 
-import asyncio
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,31 +8,9 @@ from contextlib import contextmanager
 import psycopg
 import sqlalchemy as sa
 from dbos import DBOS
-from fastapi import FastAPI
 
-from fastapi_mcp_server import McpContext, McpRouter
-from fastapi_mcp_server.tasks import DurableTaskManager
 from tests.support.servers import serve_in_process
-from tests.support.tasks import poll, start, task_client, text, until
-from tests.tasks.conftest import KEY
-from tests.tasks.test_durability import APP, create, outcome
-
-
-def build(url, paths=("/mcp",), *, go=None, concurrency=1, takeover_after=2):
-    app, runs = FastAPI(), []
-
-    async def job(context: McpContext) -> str:
-        runs.append(context.task_id)
-        while go and not go.is_set():  # noqa: ASYNC110  It is set in another thread.
-            await asyncio.sleep(0.02)
-        return "done"
-
-    for path in paths:
-        manager = DurableTaskManager(url, concurrency=concurrency, takeover_after=takeover_after)
-        mcp = McpRouter(name="recovery", path=path, tasks=manager, secret_key=KEY)
-        mcp.add_tool(job, task=True)
-        app.include_router(mcp)
-    return app, runs
+from tests.support.tasks import APP, KEY, create, job_app, outcome, poll, start, task_client, text, until
 
 
 @contextmanager
@@ -48,7 +25,7 @@ def own_dbos(url, version):
 
 def leave_two_tasks(url):
     """Two that were running when their worker stopped."""
-    app, runs = build(url, go=threading.Event(), concurrency=2)
+    app, runs = job_app(url, go=threading.Event(), concurrency=2)
     with task_client(app) as client:
         tasks = [start(client, "job") for _ in range(2)]
         poll(lambda: DBOS.list_workflows(), lambda found: len(runs) == len(found) == 2)
@@ -60,13 +37,13 @@ def test_tasks_go_on_when_an_app_with_its_own_dbos_returns_to_an_older_version(s
         pass
     with own_dbos(sqlite_url, "2"):
         tasks = leave_two_tasks(sqlite_url)
-    with own_dbos(sqlite_url, "1"), task_client(build(sqlite_url)[0]) as client:
+    with own_dbos(sqlite_url, "1"), task_client(job_app(sqlite_url)[0]) as client:
         assert [text(until(client, task_id)) for task_id in [*tasks, start(client, "job")]] == ["done"] * 3
 
 
 def test_tasks_go_on_when_a_release_puts_another_router_first(sqlite_url):
     tasks = leave_two_tasks(sqlite_url)
-    with task_client(build(sqlite_url, ("/new", "/mcp"))[0], path="/mcp") as client:
+    with task_client(job_app(sqlite_url, ("/new", "/mcp"))[0], path="/mcp") as client:
         assert [text(until(client, task_id)) for task_id in tasks] == ["done"] * 2
 
 
@@ -77,13 +54,13 @@ def test_a_job_that_outlived_its_task_is_deleted_and_one_that_is_wanted_is_not(s
         database.exec_driver_sql("UPDATE mcp_tasks SET job = 1, enqueued = 1")
         database.exec_driver_sql("DELETE FROM mcp_tasks WHERE id = ?", (tasks[0],))
     engine.dispose()
-    with task_client(build(sqlite_url, takeover_after=60)[0]):
+    with task_client(job_app(sqlite_url, takeover_after=60)[0]):
         [left] = poll(DBOS.list_workflows, lambda found: len(found) < 2)
     assert tasks[1] in left.workflow_id
 
 
 def test_a_task_that_waits_its_turn_is_not_taken_over(sqlite_url, caplog):
-    app, runs = build(sqlite_url, go=(go := threading.Event()))
+    app, runs = job_app(sqlite_url, go=(go := threading.Event()))
     with task_client(app) as client:
         tasks = [start(client, "job") for _ in range(3)]
         go.wait(3.5)  # `takeover_after`, and a few rounds.
@@ -96,7 +73,7 @@ def test_a_task_that_waits_its_turn_is_not_taken_over(sqlite_url, caplog):
 def test_a_backlog_of_short_tasks_shares_workflows_and_each_runs_once(sqlite_url, monkeypatch):
     workflows, enqueue = [], DBOS.enqueue_workflow_with_options
     monkeypatch.setattr(DBOS, "enqueue_workflow_with_options", lambda *given: workflows.append(enqueue(*given)))
-    app, runs = build(sqlite_url, go=(go := threading.Event()), concurrency=3, takeover_after=60)
+    app, runs = job_app(sqlite_url, go=(go := threading.Event()), concurrency=3, takeover_after=60)
     with task_client(app) as client:
         tasks = [start(client, "job") for _ in range(30)]
         go.set()
@@ -116,8 +93,8 @@ def test_a_worker_that_freezes_while_it_stores_a_task_does_not_block_the_others(
             thaw.wait(60)
 
     monkeypatch.setattr(psycopg.ClientCursor, "execute", freeze_once)
-    with ThreadPoolExecutor() as threads, task_client(build(url, concurrency=0)[0]) as first:
-        with task_client(build(url, concurrency=0)[0]) as second:
+    with ThreadPoolExecutor() as threads, task_client(job_app(url, concurrency=0)[0]) as first:
+        with task_client(job_app(url, concurrency=0)[0]) as second:
             stuck = threads.submit(start, first, "job")
             try:
                 assert frozen.wait(30)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from fastapi_mcp_server import McpRouter, Progress
 from fastapi_mcp_server.testing import McpTestClient
-from tests.transport.messages import CAPABILITIES, VERSION
+from tests.support.messages import CAPABILITIES, VERSION
 
 seeded = settings(
     derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)

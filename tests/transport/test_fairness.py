@@ -3,29 +3,20 @@
 import asyncio
 import threading
 from collections import defaultdict
-from typing import Annotated
 
 import anyio
 import httpx2
 import pytest
-from fastapi import FastAPI, Header
+from fastapi import FastAPI
 from fastapi.responses import StreamingResponse
 
 from fastapi_mcp_server import Limits, McpRouter
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.callers import who
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 WAIT = 30
-
-
-async def who(user: Annotated[str, Header()] = "nobody"):
-    return user
-
-
-async def until(holds):
-    with anyio.fail_after(WAIT):
-        while not holds():  # noqa: ASYNC110
-            await asyncio.sleep(0.001)
 
 
 class Crowd:

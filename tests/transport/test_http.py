@@ -10,7 +10,7 @@ from starlette.middleware.gzip import GZipMiddleware
 
 from fastapi_mcp_server import McpRouter, Progress
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
-from tests.transport.messages import COUNT, INITIALIZED, PING, initialize, request
+from tests.support.messages import COUNT, INITIALIZED, PING, initialize, request
 
 JSON, STREAM = "application/json", "text/event-stream"
 

@@ -11,9 +11,9 @@ import pytest
 from fastapi import Depends, FastAPI, Header, HTTPException, Request
 
 from fastapi_mcp_server import Ask, Limits, McpContext, McpRouter, ToolError
-from tests.transport.messages import CAPABILITIES, VERSION
-from tests.transport.test_fairness import until
-from tests.transport.test_limits import Peer
+from tests.support.messages import CAPABILITIES, VERSION
+from tests.support.peer import Peer
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.anyio
 PIECE = 50_000

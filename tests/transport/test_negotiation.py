@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from tests.transport.messages import CAPABILITIES, INITIALIZED, PING, VERSION, initialize, request
+from tests.support.messages import CAPABILITIES, INITIALIZED, PING, VERSION, initialize, request
 
 REVISION = request("tools/call", name="revision")
 

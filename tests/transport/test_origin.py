@@ -5,7 +5,7 @@ from fastapi import Depends, FastAPI, HTTPException, Response
 from starlette.middleware.cors import CORSMiddleware
 
 from fastapi_mcp_server import McpRouter
-from tests.transport.messages import COUNT, PING
+from tests.support.messages import COUNT, PING
 
 PAGE = "https://app.example.com"
 PREFLIGHT = {

@@ -13,8 +13,8 @@ from fastapi import FastAPI
 from starlette.middleware.base import BaseHTTPMiddleware
 
 from fastapi_mcp_server import Limits, McpRouter, Progress
+from tests.support.messages import CAPABILITIES, VERSION, request
 from tests.support.servers import serve_in_thread
-from tests.transport.messages import CAPABILITIES, VERSION, request
 
 WAIT = 30
 

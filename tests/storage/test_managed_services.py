@@ -9,7 +9,7 @@ import pytest
 from redis import Redis
 
 from fastapi_mcp_server.backends import PostgresBackend, RedisBackend
-from tests.backends.parts import listening, next_update, worker
+from tests.support.backends import listening, next_update, worker
 from tests.support.databases import PASSWORD, left_on_connections, redis_with_replica
 from tests.support.servers import ROOT, free_port
 

@@ -10,8 +10,8 @@ from fastapi.security import HTTPBearer
 from playwright.sync_api import expect
 
 from fastapi_mcp_server import Ask, McpContext, McpRouter
+from tests.page.actions import authorize, outcome, press
 from tests.support.servers import serve_in_thread
-from tests.ui.actions import authorize, outcome, press
 
 VIEW = """<!doctype html><title>Probe</title><p>waiting</p><script>
   const received = [], waiting = new Map();

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.clients.app import app
+from tests.official_clients.app import app
 from tests.support.servers import serve_in_thread
 
 

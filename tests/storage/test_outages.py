@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.backends.parts import LEGACY, build, eventually, next_update, open_url, worker
+from tests.support.backends import LEGACY, build, eventually, next_update, open_url, worker
 from tests.support.databases import PASSWORD
 
 pytestmark = pytest.mark.anyio

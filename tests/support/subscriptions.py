@@ -1,4 +1,4 @@
-from tests.questions.kit import NEW
+from tests.support.questions import NEW
 
 ID = "io.modelcontextprotocol/subscriptionId"
 MARK = "notes://mark"

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from playwright.sync_api import expect
 
+from tests.page.actions import outcome, press, returned_json, run, type_row
+from tests.page.shop import MARKUP
 from tests.support.tasks import poll
-from tests.ui.actions import outcome, press, returned_json, run, type_row
-from tests.ui.shop import MARKUP
 
 both_eras = pytest.mark.parametrize("prefix", ["", "/old"], ids=["stateless", "handshake"])
 

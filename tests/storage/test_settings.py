@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.backends import MemoryBackend, PostgresBackend, RedisBackend
-from tests.backends.parts import open_url, worker
+from tests.support.backends import open_url, worker
 from tests.support.databases import PASSWORD, redis_server
 from tests.support.servers import free_port
 

@@ -1,11 +1,12 @@
 from typing import Annotated
 
-from fastapi import Depends, FastAPI
+from fastapi import Depends
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.client import McpServerConfig
+from tests.support.apps import app_of
 
 
 async def user(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
@@ -16,12 +17,6 @@ async def user(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBeare
 
 def bearer(token):
     return {"Authorization": f"Bearer {token}"}
-
-
-def app_of(mcp):
-    app = FastAPI()
-    app.include_router(mcp)
-    return app
 
 
 def gateway_to(target, *, mode="auto", router=None, prefix="", **options):

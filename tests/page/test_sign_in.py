@@ -10,9 +10,9 @@ from playwright.sync_api import expect
 
 from fastapi_mcp_server import McpIdentity, McpRouter
 from fastapi_mcp_server.auth import AuthorizationServer, JwtBearer
+from tests.page.actions import outcome, press
 from tests.support.oidc import run_oidc_provider
 from tests.support.servers import free_port, serve_in_thread
-from tests.ui.actions import outcome, press
 
 
 def app_with(auth, app=None, **options):

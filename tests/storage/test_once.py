@@ -4,8 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.questions.kit import connect
-from tests.questions.test_once import Bank, answered
+from tests.support.questions import Bank, answered, connect
 
 
 @pytest.mark.anyio

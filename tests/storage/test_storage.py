@@ -9,7 +9,7 @@ import pytest
 from redis import Redis
 
 from fastapi_mcp_server.backends import MemoryBackend, PostgresBackend, RedisBackend
-from tests.backends.parts import LEGACY, eventually, listening, worker
+from tests.support.backends import LEGACY, eventually, listening, worker
 from tests.support.databases import PASSWORD
 from tests.support.servers import ROOT
 

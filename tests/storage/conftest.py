@@ -3,7 +3,7 @@ import secrets
 import pytest
 
 from fastapi_mcp_server.backends import MemoryBackend
-from tests.backends.parts import open_url
+from tests.support.backends import open_url
 from tests.support.databases import pgbouncer, postgres_server, redis_server
 
 

@@ -1,11 +1,10 @@
+"""Chromium, offline. A module that uses these fixtures also makes `browser` from `launch_browser`."""
+
 import os
 import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-
-from tests.support.servers import serve_in_thread
-from tests.ui.shop import Shop
 
 NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 OFFLINE = [
@@ -28,10 +27,6 @@ def launch_browser():
         browser = playwright.chromium.launch(executable_path=executable, args=OFFLINE)
         yield browser
         browser.close()
-
-
-# Not for the session: while Playwright runs, its event loop keeps async tests from starting theirs.
-browser = pytest.fixture(launch_browser, scope="package", name="browser")
 
 
 @pytest.fixture(scope="module")
@@ -65,17 +60,3 @@ def page(tab, faults):
     # At another path, the next `goto` loads the page anew even if only its fragment differs.
     tab.evaluate("stop(); localStorage.clear(); history.replaceState(null, '', '/ended')")
     assert faults == []
-
-
-@pytest.fixture(scope="package")
-def running_shop():
-    shop = Shop()
-    with serve_in_thread(shop.app) as shop.url:
-        yield shop
-
-
-@pytest.fixture
-def shop(running_shop):
-    running_shop.reset()
-    yield running_shop
-    running_shop.release.set()

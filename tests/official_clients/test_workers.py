@@ -5,10 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 
+from tests.support.messages import CAPABILITIES, INITIALIZED, VERSION, initialize, request
 from tests.support.servers import serve_in_process
-from tests.transport.messages import CAPABILITIES, INITIALIZED, VERSION, initialize, request
 
-TARGET = "tests.clients.app:app"
+TARGET = "tests.official_clients.app:app"
 HANDSHAKE = initialize(capabilities={"roots": {}}, clientInfo={"name": "host", "version": "1"})
 
 

@@ -12,7 +12,7 @@ from fastapi_mcp_server import Ask, McpContext, McpRouter, RateLimit
 from fastapi_mcp_server.auth import Identity, KeyRing
 from fastapi_mcp_server.backends import MemoryBackend
 from fastapi_mcp_server.testing import AsyncMcpTestClient
-from tests.backends.parts import CAPABILITIES, LEGACY, listening, next_update
+from tests.support.backends import CAPABILITIES, LEGACY, listening, next_update
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from tests.backends.parts import eventually, listening
+from tests.support.backends import eventually, listening
 
 pytestmark = pytest.mark.anyio
 

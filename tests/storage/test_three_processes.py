@@ -10,7 +10,7 @@ from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 import httpx2
 import pytest
 
-from tests.backends.parts import ALLOWANCE, CAPABILITIES, LEGACY, PATIENCE, eventually
+from tests.support.backends import ALLOWANCE, CAPABILITIES, LEGACY, PATIENCE, eventually
 from tests.support.servers import serve_in_process
 
 pytestmark = pytest.mark.anyio
@@ -26,7 +26,8 @@ def urls(request):
     with ExitStack() as stack, ThreadPoolExecutor() as threads:
 
         def start(_):
-            return stack.enter_context(serve_in_process("tests.backends.parts:from_environment", "--factory", env=env))
+            target = "tests.support.backends:from_environment"
+            return stack.enter_context(serve_in_process(target, "--factory", env=env))
 
         processes = list(threads.map(start, range(3)))
         yield [f"{process.url}/mcp" for process in processes]

@@ -5,8 +5,9 @@ import pytest
 from fastapi import BackgroundTasks, FastAPI, Request
 
 from fastapi_mcp_server import Ask, McpRouter
-from tests.questions.kit import OLD, Name, User, accept, connect, serve
-from tests.transport.messages import request as message
+from tests.support.apps import app_of
+from tests.support.messages import request as message
+from tests.support.questions import OLD, Name, User, accept, connect
 
 pytestmark = pytest.mark.anyio
 
@@ -33,7 +34,7 @@ async def test_a_later_round_begins_clean_and_leaves_middlewares_keys_alone():
 
         return middleware
 
-    app = serve(mcp)
+    app = app_of(mcp)
     app.add_middleware(access_log)
     async with connect(app, OLD, answer=User(accept(name="Ada"))) as client:
         assert (await client.call_tool("greet")).text == "Ada"

@@ -11,7 +11,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_mcp_server.backends import MemoryBackend
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
-from tests.backends.parts import LEGACY, PATIENCE, build, next_update, worker
+from tests.support.backends import LEGACY, PATIENCE, build, next_update, worker
 from tests.support.servers import ROOT
 
 pytestmark = pytest.mark.anyio
@@ -131,7 +131,7 @@ def test_the_manuals_example_limits_its_workers_together(redis, monkeypatch):
 FORKING = """
 import asyncio, gc, os, sys
 from fastapi_mcp_server.testing import AsyncMcpTestClient
-from tests.backends.parts import PATIENCE, build, next_update
+from tests.support.backends import PATIENCE, build, next_update
 
 app = build(*sys.argv[1:])
 mcp = app.state.mcp

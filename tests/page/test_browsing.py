@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server._cli.commands import app as cli
+from tests.page.actions import authorize
 from tests.support.servers import serve_in_thread
-from tests.ui.actions import authorize
 
 
 def entries(page):

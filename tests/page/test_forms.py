@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 from pydantic import Base64UrlBytes, BaseModel, Field
 
 from fastapi_mcp_server import McpRouter
+from tests.page.actions import open_tool, outcome, press, type_row
 from tests.support.servers import serve_in_thread
-from tests.ui.actions import open_tool, outcome, press, type_row
 
 
 class Card(BaseModel):

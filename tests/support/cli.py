@@ -1,0 +1,4 @@
+import sys
+
+COMMAND = [sys.executable, "-m", "fastapi_mcp_server"]
+TIMEOUT = 60
