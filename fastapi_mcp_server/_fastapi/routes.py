@@ -36,10 +36,7 @@ class HandlersRoute(APIRoute):
 
         A second route cannot do this: for the path "/" it would need the empty path, which FastAPI refuses.
         """
-        match, child_scope = super().matches(scope)
-        if match is Match.NONE and (self.path[-1:] in ("/", "") or scope["path"][-1:] == "/"):
-            return super().matches(_toggle_slash(scope))
-        return match, child_scope
+        return _match_either_spelling(super().matches, self.path, scope)
 
 
 class RootRouter(APIRouter):
@@ -76,41 +73,46 @@ def add_root_route(app: Any, route: Route) -> None:
 
 @dataclass(frozen=True)
 class Inclusion:
-    """One place where an app serves a route, with the dependencies of the app and every include above it."""
+    """One place where an app serves the endpoint, with the dependencies of the app and every include above it."""
 
-    path: str
-    path_names: frozenset[str]
+    app: Any
+    route: Route
+    """A plain Starlette route at the full path, so that matching needs nothing of FastAPI's."""
     dependencies: Dependencies
-    provider: Any
     overrides: Mapping[Function, Function]
     """A copy of the app's `dependency_overrides`."""
-    matches: Callable[[Scope], tuple[Match, Scope]]
+
+    @property
+    def path(self) -> str:
+        return self.route.path
+
+    @property
+    def path_names(self) -> frozenset[str]:
+        return frozenset(self.route.param_convertors)
 
     @property
     def is_current(self) -> bool:
         """False once the app's overrides have changed."""
-        return self.provider is None or self.provider.dependency_overrides == self.overrides
+        return getattr(self.app, "dependency_overrides", {}) == self.overrides
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Whether a request has this path. The match is full only for a POST."""
+        return _match_either_spelling(self.route.matches, self.path, scope)
 
 
 def inclusions(app: Any, route: HandlersRoute) -> Iterator[Inclusion]:
+    """Each include of the router that has `route`. All routes of one endpoint give the same."""
     for context in route_contexts(getattr(app, "routes", ())):
-        if type(context.original_route) is type(route) and context.methods == route.methods:
-            yield Inclusion(
-                context.path or "",
-                frozenset(context.param_convertors),
-                context.dependencies,
-                provider := context.dependency_overrides_provider,
-                dict(provider.dependency_overrides) if provider else {},
-                context.matches,
-            )
+        if type(context.original_route) is type(route) and "POST" in (context.methods or ()):
+            plain = Route(context.path or "", route.endpoint, methods=["POST"])
+            yield Inclusion(app, plain, context.dependencies, dict(getattr(app, "dependency_overrides", {})))
 
 
 def matched_inclusion(scope: Scope, route: HandlersRoute) -> Inclusion:
-    """The include through which a request reached `route`."""
-    for spelling in (scope, _toggle_slash(scope)):
-        for inclusion in inclusions(scope.get("app"), route):
-            if inclusion.matches(spelling)[0] is Match.FULL:
-                return inclusion
+    """The include through which a request reached `route`: the first with its path. Any method counts."""
+    for inclusion in inclusions(scope.get("app"), route):
+        if inclusion.matches(scope)[0] is not Match.NONE:
+            return inclusion
     # Without the include, its dependencies are unknown. To serve anyway would skip them.
     raise RuntimeError("An McpRouter must be added with app.include_router(mcp), not mounted.")
 
@@ -134,6 +136,13 @@ def warn_if_hidden(app: Any, route: HandlersRoute) -> None:
             )
 
 
-def _toggle_slash(scope: Scope) -> Scope:
-    path = scope["path"]
-    return {**scope, "path": path[:-1] if path.endswith("/") else path + "/"}
+def _match_either_spelling(
+    matches: Callable[[Scope], tuple[Match, Scope]], declared: str, scope: Scope
+) -> tuple[Match, Scope]:
+    match, child_scope = matches(scope)
+    if match is Match.NONE:
+        if scope["path"].endswith("/"):
+            return matches({**scope, "path": scope["path"][:-1]})
+        if declared[-1:] in ("/", ""):
+            return matches({**scope, "path": scope["path"] + "/"})
+    return match, child_scope

@@ -215,7 +215,8 @@ def add_endpoint(
     entry = router.routes[-1]
     assert isinstance(entry, EntryRoute)
     entry.handler_graphs = lambda: (handler.base.graph for handler in server.catalog.handlers())
-    others = ["GET", "DELETE", "OPTIONS"]
+    # Some hosts send HEAD to get the login challenge, so it must pass `auth`, and not fall to a later catch-all route.
+    others = ["GET", "HEAD", "DELETE", "OPTIONS"]
     router.add_api_route(path, mcp, methods=others, include_in_schema=False, operation_id="mcp", **options)
     return entry
 

@@ -8,11 +8,14 @@ import inspect
 import logging
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial, wraps
+from itertools import count
 from typing import Annotated
 
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, Security, security
 from fastapi.dependencies.utils import get_dependant, solve_dependencies
+from fastapi.responses import PlainTextResponse
+from fastapi.routing import APIRoute
 from fastapi.security import APIKeyHeader, SecurityScopes
 from fastapi.testclient import TestClient
 from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
@@ -117,15 +120,32 @@ def test_every_scheme_of_fastapi_counts_as_one_that_checks_nothing():
     assert all(map(is_bare_scheme, schemes))
 
 
-def test_a_route_context_has_the_includes_path_dependencies_and_overrides():
+def test_a_route_context_has_the_includes_path_and_dependencies():
     app, router, marker = FastAPI(), APIRouter(), Depends(plain)
-    router.get("/{item}")(coroutine)
+    router.post("/{item}")(coroutine)
     app.include_router(router, prefix="/{tenant}", dependencies=[marker])
     context = next(context for context in route_contexts(app.routes) if context.endpoint is coroutine)
     assert (context.path, list(context.param_convertors)) == ("/{tenant}/{item}", ["tenant", "item"])
-    assert (context.dependencies, context.dependency_overrides_provider) == ([marker], app)
+    assert (context.methods, context.dependencies, context.dependency_overrides_provider) == ({"POST"}, [marker], app)
     assert [node.call for node in context.dependant.dependencies] == [plain]
-    assert context.matches({"type": "http", "method": "GET", "path": "/a/b"})[1]["path_params"]["tenant"] == "a"
+
+
+def test_no_two_includes_share_what_get_route_handler_returned():
+    class Numbered(APIRoute):
+        def get_route_handler(self):
+            number = next(numbers)
+
+            async def handler(request):
+                return PlainTextResponse(str(number))
+
+            return handler
+
+    numbers, app, outer, router = count(), FastAPI(), APIRouter(), APIRouter(route_class=Numbered)
+    router.get("/")(plain)
+    outer.include_router(router)
+    for prefix, included in {"/a": router, "/b": router, "/c": outer, "/d": outer}.items():
+        app.include_router(included, prefix=prefix)
+    assert len({TestClient(app).get(f"/{name}/").raise_for_status().text for name in "abcd"}) == 4
 
 
 def test_a_request_marks_each_of_its_steps_by_a_write_to_the_scope():

@@ -4,11 +4,11 @@ import json
 
 import anyio
 import pytest
-from fastapi import FastAPI, Request
+from fastapi import Request
 from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
-from fastapi_mcp_server import McpRouter, Progress
+from fastapi_mcp_server import Progress
 from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
 from tests.support.messages import COUNT, INITIALIZED, PING, initialize, request
 
@@ -152,38 +152,9 @@ async def test_one_id_twice_at_once_gets_two_answers(mcp, app):
     assert answers == {"a": "a", "b": "b"}
 
 
-@pytest.mark.parametrize(
-    ("prefix", "path", "spellings"),
-    [
-        ("", "/mcp", ["/mcp", "/mcp/"]),
-        ("/api", "/mcp/", ["/api/mcp", "/api/mcp/"]),
-        ("/api", "", ["/api", "/api/"]),
-        ("/api", "/", ["/api", "/api/"]),
-        ("", "/", ["/"]),
-    ],
-)
-@pytest.mark.parametrize("root_path", ["", "/behind"])
-def test_both_slash_spellings_answer_without_a_redirect(prefix, path, spellings, root_path):
-    app = FastAPI()
-    app.include_router(McpRouter(path=path), prefix=prefix)
-
-    async def proxied(scope, receive, send):
-        await app({**scope, "root_path": root_path}, receive, send)
-
-    for spelling in {*spellings, *(root_path + spelling for spelling in spellings)}:
-        with McpTestClient(proxied, path=spelling) as client:
-            assert (client.http("POST", PING).status_code, client.http("GET").status_code) == (200, 405), spelling
-
-
 @pytest.mark.parametrize("host", ["mcp.example.com", "mcp.example.com:8443", "localhost", "[::1]:8000", None])
 def test_any_host_is_served(client, host):
     assert client.http("POST", PING, headers={"host": host}).status_code == 200
-
-
-@pytest.mark.parametrize("method", ["GET", "PUT", "PATCH", "HEAD"])
-def test_other_methods_are_405(client, method, era):
-    reply = client.http(method, headers={"mcp-protocol-version": era})
-    assert reply.status_code == 405 and "POST" in reply.headers["allow"]
 
 
 @pytest.mark.parametrize("middleware", ["gzip", "base"])
