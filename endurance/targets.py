@@ -10,7 +10,7 @@ from fastapi_mcp_server import Limits, McpError
 from fastapi_mcp_server._call.keys import ForeignKey, KeyRing, Refused
 from fastapi_mcp_server._call.methods.lists import _cursor_at, _offset
 from fastapi_mcp_server._catalog.uri_template import Uri, UriTemplate, canonical
-from fastapi_mcp_server._features.localization.locales import accepted_languages, best_match
+from fastapi_mcp_server._features.localization.translations import accepted_languages, best_match
 from fastapi_mcp_server._features.skills.frontmatter import read_frontmatter
 from fastapi_mcp_server._protocol import client, codec, param_headers
 from fastapi_mcp_server._protocol.versions import ProtocolVersion

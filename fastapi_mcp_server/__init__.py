@@ -6,12 +6,12 @@ from ._call.progress import Progress, ProgressReporter, get_progress
 from ._catalog.extension import McpExtension
 from ._catalog.group import McpGroup
 from ._catalog.handler import CatalogItem
+from ._features.localization.feature import Localization
 from ._features.localization.translations import GettextCatalogs, Translations
-from ._features.localization.translator import Localization
 from ._features.questions.ask import Ask, Asker, get_ask
 from ._features.questions.forms import Choices
 from ._features.search.ranker import ToolRanker
-from ._features.skills.options import SkillPage
+from ._features.skills import SkillPage
 from ._features.telemetry.records import CallRecord, Diagnostics
 from ._protocol.content import (
     Annotations,

@@ -25,15 +25,14 @@ from ._fastapi import RootRouter, is_async, name_of
 from ._features.apps import Apps
 from ._features.auth.feature import Authentication
 from ._features.extensions import OwnExtension
-from ._features.localization.feature import Localizer
-from ._features.localization.translator import Localization
+from ._features.localization.feature import Localization, Localizer
 from ._features.page.routes import DEFAULT_DOCS_URL, add_page
 from ._features.questions.feature import Questions
 from ._features.rate_limits import RateLimits
 from ._features.search.cost import CostWarning
 from ._features.search.ranker import ToolRanker
 from ._features.search.results import BoundedResults
-from ._features.skills.options import SkillOptions, Source
+from ._features.skills import SkillOptions, Source
 from ._features.subscriptions.feature import Subscriptions
 from ._features.subscriptions.subscription import LISTS, REAUTHORIZE, list_address, resource_address
 from ._features.tasks.option import TaskOption
@@ -517,7 +516,7 @@ class McpRouter(Registry, RootRouter):
         """Read this process's translations again, and tell its subscribers to list everything again."""
         if not self._localizer.in_use:
             raise RuntimeError("Translations need McpRouter(localization=...).")
-        self._localizer.translator.reload()
+        self._localizer.reload()
         for kind in LISTS:
             self._server.bus.deliver(list_address(kind))
 

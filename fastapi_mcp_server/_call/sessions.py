@@ -11,11 +11,10 @@ import anyio
 
 from .._log import logger
 from .._protocol import shaping
-from .._protocol.cancels import read_cancel, write_cancel
 from .._protocol.client import unknown_session
 from .._protocol.codec import JsonObject, dump
 from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, McpError, Rejection, ToolError, quote
-from .._protocol.jsonrpc import Result
+from .._protocol.jsonrpc import Result, read_cancel, write_cancel
 from .._storage.bus import Listener
 from .call import Call, Phase
 from .cancelation import Canceled

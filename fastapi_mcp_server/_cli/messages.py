@@ -8,8 +8,8 @@ import typer
 from pydantic_core import from_json
 from starlette.types import ASGIApp
 
+from .._features.localization.feature import places
 from .._features.localization.po import write_pot
-from .._features.localization.translator import places
 from .._protocol.codec import JsonObject
 from .._protocol.versions import newest_first
 from .reading import Lifespan, read_app

@@ -1,18 +1,21 @@
-"""An app's exception handlers and lifespan state."""
+"""What an app has set up, and has no public way to read: its exception handlers, lifespan state and telemetry."""
 
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Router
+from starlette.types import Scope
 
 from .._log import logger
 from .functions import is_async
+
+_TELEMETRY_KEY = "fastapi.telemetry"  # Absent from the scope in older versions of FastAPI.
 
 
 async def mapped_response(request: Request, error: Exception) -> Response | None:
@@ -53,3 +56,28 @@ def lifespan_state() -> Callable[[], Awaitable[Mapping[str, Any]]]:
         return state
 
     return wait
+
+
+def is_enabled(scope: Scope, signal: Literal["tracing", "metrics"]) -> bool:
+    """False if the app has turned the signal off, or excludes this request."""
+    return bool(_telemetry_config(scope).get(signal, True)) and scope.get(_TELEMETRY_KEY, True) is not None
+
+
+def own_providers(scope: Scope) -> tuple[Any, Any]:
+    """The tracer provider and the meter provider that the app was given. Each is None if it uses the global one."""
+    config = _telemetry_config(scope)
+    return config.get("tracer_provider"), config.get("meter_provider")
+
+
+def mount_prefix(scope: Scope) -> str:
+    """The root path and the templates of the mounts above the app, or "" if FastAPI does not observe this request."""
+    return str(getattr(scope.get(_TELEMETRY_KEY), "_mount_prefix", ""))
+
+
+def _telemetry_config(scope: Scope) -> Any:
+    return getattr(scope["app"], "_telemetry", {})
+
+
+def start_no_more_spans(scope: Scope) -> None:
+    """Where an app does not observe a request, keep its mounted apps from doing so. They would record the real URL."""
+    scope.setdefault(_TELEMETRY_KEY, None)

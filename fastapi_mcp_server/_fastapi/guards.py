@@ -7,11 +7,7 @@ from typing import Annotated, get_args, get_origin
 from fastapi import params, security
 from fastapi.security.base import SecurityBase
 
-from .functions import (
-    Function,
-    markers_of,
-    typed_parameters,
-)
+from .functions import Function, markers_of, typed_parameters
 from .graph import GraphContext, build_graph
 
 _SCHEMES = [kind for kind in vars(security).values() if isinstance(kind, type) and issubclass(kind, SecurityBase)]

@@ -1,4 +1,4 @@
-"""JSON-RPC envelopes."""
+"""JSON-RPC envelopes, and the notification that cancels a request."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,8 +12,13 @@ from .errors import INVALID_PARAMS, INVALID_REQUEST, PARSE_ERROR, McpError, Reje
 
 RequestId = str | int
 
+CANCEL = "notifications/cancelled"
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+SERVER_INFO_KEY = to_json(SERVER_INFO) + b":"
+
 _BOM = b"\xef\xbb\xbf"
 _TYPE_NAMES = {str: "a string", dict: "an object", list: "an array", bool: "true or false"}
+_MAX_REASON = 500  # The reason is sent to every worker, and kept until the call ends.
 
 
 @dataclass(slots=True)
@@ -137,5 +142,13 @@ def notification(method: str, params: JsonObject) -> bytes:
     return dump({"jsonrpc": "2.0", "method": method, **({"params": params} if params else {})})
 
 
-SERVER_INFO = "io.modelcontextprotocol/serverInfo"
-SERVER_INFO_KEY = to_json(SERVER_INFO) + b":"
+def write_cancel(request_id: RequestId) -> bytes:
+    return notification(CANCEL, {"requestId": request_id})
+
+
+def read_cancel(method: str | None, params: JsonObject) -> tuple[RequestId, str | None] | None:
+    """The id of the request to cancel, and the reason. None if the notification is not a well-formed cancel."""
+    if method != CANCEL or not is_id(params.get("requestId")):
+        return None
+    reason = params.get("reason")
+    return params["requestId"], reason[:_MAX_REASON] if type(reason) is str else None

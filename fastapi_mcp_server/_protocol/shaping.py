@@ -12,8 +12,7 @@ from .codec import JsonObject, dump
 from .content import Audio, Block, EmbeddedResource, Message, ResourceLink, Text, as_block
 from .errors import McpError, Rejection, ToolError
 from .jsonrpc import Result
-from .questions import SAMPLE
-from .sampling import blocks_of
+from .questions import SAMPLE, blocks_of
 from .versions import STATELESS
 from .versions import ProtocolVersion as V
 

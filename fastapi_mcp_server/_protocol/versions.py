@@ -15,22 +15,20 @@ class ProtocolVersion(StrEnum):
 
     def at_least(self, other: "ProtocolVersion") -> bool:
         """Whether this revision is `other` or a later one."""
-        return _RANKS[self] >= _RANKS[other]
+        return self >= other  # Revisions are ISO dates, which sort as text.
 
-
-_RANKS = {version: rank for rank, version in enumerate(ProtocolVersion)}
 
 ALL_VERSIONS = frozenset(ProtocolVersion)
 STATELESS = frozenset(v for v in ProtocolVersion if v.at_least(ProtocolVersion.V2026_07_28))
 """Revisions in which every request carries its own version and capabilities."""
 HANDSHAKE = ALL_VERSIONS - STATELESS
 """Revisions that begin with `initialize`."""
-NEWEST = list(ProtocolVersion)[-1]
+NEWEST = max(ProtocolVersion)
 BY_NAME = {version.value: version for version in ProtocolVersion}
 
 
 def newest_first(versions: frozenset[ProtocolVersion]) -> list[ProtocolVersion]:
-    return sorted(versions, key=_RANKS.__getitem__, reverse=True)
+    return sorted(versions, reverse=True)
 
 
 def parse_versions(versions: Any) -> frozenset[ProtocolVersion]:

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._protocol.codec import JsonObject
-from .._protocol.sse import SseReader
-from .._transport.in_process import HttpExchange
+from .._transport.in_process import HttpExchange, SseReader
 
 OnMessage = Callable[[JsonObject], Awaitable[None]]
 SendCancel = Callable[[str | None], Awaitable[None]]

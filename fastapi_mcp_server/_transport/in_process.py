@@ -1,13 +1,15 @@
 """Calls an ASGI app as a server would, without a socket."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message
+
+JSON_RPC_HEADERS = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 
 _MARK = "fastapi_mcp_server.exchange"
 _BUFFERED_CHUNKS = 16  # Small, like a socket's buffer, so that the app waits for a slow reader.
@@ -119,6 +121,33 @@ class HttpExchange:
     def disconnect(self) -> None:
         self._over = True
         self._signal()
+
+
+async def disconnect_all(exchanges: Collection[HttpExchange], grace: float) -> set[asyncio.Future[None]]:
+    """Drop these requests. Those that have not rolled back after `grace` seconds are canceled, and returned."""
+    if not exchanges:
+        return set()
+    for exchange in exchanges:
+        exchange.disconnect()
+    _, stuck = await asyncio.wait([exchange.task for exchange in exchanges], timeout=grace)
+    for task in stuck:
+        task.cancel()
+    return set(stuck)
+
+
+class SseReader:
+    """Reads the events of this package's endpoint, which writes each event's data on one line."""
+
+    def __init__(self) -> None:
+        self._partial_line = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The data of each event that this chunk of the stream completes."""
+        self._partial_line += chunk
+        if b"\n" not in chunk:
+            return []
+        *lines, self._partial_line = self._partial_line.split(b"\n")
+        return [bytes(line[5:].strip()) for line in lines if line.startswith(b"data:")]
 
 
 async def wait_for_signal(signaled: asyncio.Event) -> None:

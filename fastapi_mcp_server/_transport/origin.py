@@ -14,7 +14,7 @@ _EXPOSED = b"Mcp-Session-Id, WWW-Authenticate, Retry-After"
 
 
 def _split(url: str) -> tuple[str, str, int | None] | None:
-    """Scheme, host and port, or None if the text is more or less than those."""
+    """Scheme, host and port, or None if the text lacks a host or has a path, query or user."""
     try:
         parts = urlsplit(url)
         if not parts.hostname or parts.path or "@" in parts.netloc or "?" in url or "#" in url:
@@ -95,7 +95,7 @@ class OriginPolicy:
 
 
 def preflight_headers(headers: Headers) -> RawHeaders:
-    # Mirrored arguments make the set of header names open, so the answer is whatever was asked for.
+    # Any tool can add an `Mcp-Param-*` header, so every header that the browser asks for is allowed.
     asked = headers.get(b"access-control-request-headers")
     return [
         (b"access-control-allow-methods", b"POST, GET, DELETE"),

@@ -20,8 +20,8 @@ from .._settings import Limits
 from .origin import RawHeaders
 from .request import Body
 
-_PIECE = 256 * 1024  # Servers buffer any one write whole, so only small ones show that a client has stopped reading.
-_SHORT = 0.1  # A call that ends within this many seconds is not worth a task that watches the connection.
+_PIECE = 256 * 1024  # Bytes per write. A server buffers a whole write, so a large one would hide a stalled client.
+_SHORT = 0.1  # Seconds before a task starts to watch the connection. Most calls end sooner and need none.
 _POLL = 0.02
 _GRACE = 1.0  # How long the reply to a canceled call waits for its handler to stop and its dependencies to close.
 _CLIENT_LEFT = 499  # As nginx logs it.
@@ -34,7 +34,7 @@ _OWN_HEADERS = (b"content-type", b"content-length")
 
 
 def _event(message: bytes | None = None) -> bytes:
-    """One server-sent event, or without a message a comment that keeps the connection alive."""
+    """One server-sent event, or a keep-alive comment if there is no message."""
     from sse_starlette import ServerSentEvent  # Late, because this imports all of uvicorn.
 
     if message is None:
@@ -230,7 +230,7 @@ class Reply:
     async def finish(
         self, message: bytes | None, status: int = 200, headers: Iterable[tuple[bytes, bytes]] = ()
     ) -> None:
-        """End the response, unless it has ended. With no message and status 200, it is a stream that says nothing."""
+        """End the response, unless it has ended. No message with status 200 sends an empty event stream."""
         if self._finished:
             return
         self._finished = True

@@ -1,34 +1,38 @@
 """The stdio transport. Each line becomes a request to the app's own endpoint, which does all of the protocol."""
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from .._call.call import TRANSPORT_KEY
 from .._call.cancelation import Reason
+from .._call.responses import detail_of
 from .._call.server import MountedEndpoint, Server
 from .._log import logger
 from .._protocol import jsonrpc
-from .._protocol.cancels import CANCEL, read_cancel, write_cancel
 from .._protocol.client import VERSION_KEY
-from .._protocol.codec import dump, one_line
-from .._protocol.errors import INVALID_REQUEST, McpError, unavailable
-from .._protocol.jsonrpc import Envelope, RequestId
+from .._protocol.codec import JsonObject, TooDeep, dump, one_line, parse
+from .._protocol.content import compact
+from .._protocol.errors import HEADER_MISMATCH, INVALID_PARAMS, INVALID_REQUEST, McpError, unavailable
+from .._protocol.jsonrpc import CANCEL, Envelope, RequestId, read_cancel, write_cancel
 from .._protocol.param_headers import Mirrors, encode_value, mirrored_headers
 from .._protocol.versions import HANDSHAKE
-from . import translation
-from .in_process import HttpExchange
+from .in_process import JSON_RPC_HEADERS, HttpExchange, SseReader
 from .pipes import LineWriter, LongLine, read_lines
 
-_MEDIA = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
 _MAX_OTHERS = 64  # Messages in flight that are not requests. They end soon, so reading waits for them.
 _POLL_INTERVAL = 0.05
 _HANDSHAKE_WAIT = 1.0
 _REOPEN_DELAY = 1.0
 _TEARDOWN_TIMEOUT = 10.0
+_LAST_ID = re.compile(rb',\s*"id"\s*:\s*(-?[0-9]{1,32}|"[^"\\]*")\s*(,\s*"jsonrpc"\s*:\s*"2\.0"\s*)?}\s*$')
+_MAX_REFUSAL = 64 * 1024
 
 
 @dataclass(eq=False)
@@ -94,7 +98,7 @@ class StdioBridge:
         async for line in read_lines(self._input, limits.max_body_bytes):
             if isinstance(line, LongLine):
                 message = f"The line is longer than {limits.max_body_bytes} bytes (Limits.max_body_bytes)."
-                await self._refuse(translation.request_id(line), McpError(INVALID_REQUEST, message))
+                await self._refuse(_request_id(line), McpError(INVALID_REQUEST, message))
             else:
                 await self._take(line, jsonrpc.parse(line, limits.max_json_depth, limits.max_batch_size))
 
@@ -120,7 +124,8 @@ class StdioBridge:
             await self._begin_session(exchange, task)
 
     def _open(self, method: str, headers: Mapping[str, str], body: bytes = b"") -> HttpExchange:
-        return HttpExchange(self._enter, self._state, method, self._url, {**self._headers, **_MEDIA, **headers}, body)
+        headers = {**self._headers, **JSON_RPC_HEADERS, **headers}
+        return HttpExchange(self._enter, self._state, method, self._url, headers, body)
 
     async def _enter(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[TRANSPORT_KEY] = "pipe"
@@ -209,7 +214,8 @@ class StdioBridge:
         exchange = relay.exchange
         try:
             await exchange.started()
-            await (self._relay_stream(relay) if translation.is_stream(exchange) else self._relay_body(relay))
+            is_stream = exchange.headers.get("content-type", "").startswith("text/event-stream")
+            await (self._relay_stream(relay) if is_stream and exchange.status == 200 else self._relay_body(relay))
         finally:
             exchange.disconnect()
         try:
@@ -218,35 +224,36 @@ class StdioBridge:
             logger.exception("The app failed while it served a message.")
 
     async def _relay_stream(self, relay: _Relay) -> None:
-        answered = False
-        async for text in translation.events(relay.exchange):
-            if (message := translation.as_message(text)) is not None:
-                method = message.get("method") if isinstance(message, dict) else None
-                answered = answered or method is None
-                if not relay.canceled or method == CANCEL:  # That message withdraws an open question.
-                    await self._write(text)
+        answered, events = False, SseReader()
+        while (chunk := await relay.exchange.read()) is not None:
+            for text in events.feed(chunk):
+                if (message := _as_message(text)) is not None:
+                    method = message.get("method") if isinstance(message, dict) else None
+                    answered = answered or method is None
+                    if not relay.canceled or method == CANCEL:  # A cancel from the server withdraws an open question.
+                        await self._write(text)
         if relay.canceled:
             return
-        if relay.method == "subscriptions/listen" and relay.ids:  # There is no stream whose end the client sees.
+        if relay.method == "subscriptions/listen" and relay.ids:  # Over stdio, only a cancel can show its end.
             await self._write(write_cancel(relay.ids[0]))
         elif not answered and not relay.is_batch:
             for id_ in relay.ids:
-                await self._refuse(id_, translation.refusal(relay.exchange, b""))
+                await self._refuse(id_, _refusal(relay.exchange, b""))
 
     async def _relay_body(self, relay: _Relay) -> None:
         exchange = relay.exchange
-        body = await translation.whole_body(exchange)
+        body = await _whole_body(exchange)
         if relay.canceled:
             return
-        if exchange.status == 200 and translation.as_message(body) and (relay.ids or relay.is_invalid):
+        if exchange.status == 200 and _as_message(body) and (relay.ids or relay.is_invalid):
             await self._write(body)
         elif relay.ids:
             for id_ in relay.ids:
-                await self._refuse(id_, translation.refusal(exchange, body))
+                await self._refuse(id_, _refusal(exchange, body))
         elif relay.is_invalid:
-            await self._refuse(None, translation.refusal(exchange, body))
+            await self._refuse(None, _refusal(exchange, body))
         elif exchange.status >= 300:  # JSON-RPC has no reply to a notification.
-            logger.warning("A message that takes no reply was refused: %r", translation.refusal(exchange, body).message)
+            logger.warning("A message that takes no reply was refused: %r", _refusal(exchange, body).message)
 
     async def _refuse(self, id_: RequestId | None, error: McpError) -> None:
         await self._write(dump({"jsonrpc": "2.0", "id": id_, "error": jsonrpc.error_object(error)}))
@@ -272,3 +279,50 @@ class StdioBridge:
                 relays[task].exchange.task.cancel()
         for task in self._spawned:
             task.cancel()
+
+
+def _request_id(line: LongLine) -> RequestId | None:
+    """The id of a request that was too long to keep, if one of its ends shows it."""
+    id_, method = jsonrpc.peek(line.head)
+    if id_ is None and (last := _LAST_ID.search(line.tail)):
+        with suppress(ValueError):
+            id_ = parse(last[1])
+    return None if method is None else id_
+
+
+async def _whole_body(exchange: HttpExchange) -> bytes:
+    """The response's body. Of one that is not JSON only the start is read, to quote in an error."""
+    is_json = exchange.headers.get("content-type", "").startswith("application/json")
+    body = bytearray()
+    while (is_json or len(body) < _MAX_REFUSAL) and (chunk := await exchange.read()) is not None:
+        body += chunk
+    return bytes(body)
+
+
+def _as_message(text: bytes) -> JsonObject | list[JsonObject] | None:
+    """The parsed JSON-RPC message, or None. Middleware and exception handlers can send anything."""
+    try:
+        value: JsonObject | list[JsonObject] = parse(text)
+    except TooDeep:
+        start, found, _ = text.partition(b',"result":')  # Only the endpoint's own results nest this deep.
+        return _as_message(start + b"}") if found else None
+    except ValueError:
+        return None
+    items: list[Any] = value if isinstance(value, list) else [value]
+    return value if items and all(isinstance(item, dict) and item.get("jsonrpc") == "2.0" for item in items) else None
+
+
+def _refusal(exchange: HttpExchange, body: bytes) -> McpError:
+    """The JSON-RPC error to send for an HTTP response that holds no answer, such as a 401."""
+    message, headers = _as_message(body), exchange.headers
+    error = message.get("error") if isinstance(message, dict) else None
+    if isinstance(error, dict) and type(error.get("code")) is int:
+        if error["code"] == HEADER_MISMATCH:  # The headers were made from the body, so the fault is the body's.
+            reason = "The protocol version, the method or a mirrored argument is missing or of the wrong kind."
+            return McpError(INVALID_PARAMS, f"{reason} {error.get('message')}")
+        return McpError(error["code"], str(error.get("message")), error.get("data"))
+    if exchange.status < 300:
+        return McpError(500, "The server ended the request without an answer.")
+    wait = headers.get("retry-after", "")
+    data = compact(wwwAuthenticate=headers.get("www-authenticate"), retryAfter=int(wait) if wait.isdecimal() else None)
+    return McpError(exchange.status, detail_of(Response(body, exchange.status, headers)), data or None)

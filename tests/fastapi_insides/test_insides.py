@@ -22,10 +22,10 @@ from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
 
 from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server._fastapi import Solver, is_async, is_bare_scheme, is_generator, lifespan_state, route_contexts
+from fastapi_mcp_server._fastapi.apps import is_enabled, mount_prefix, own_providers
 from fastapi_mcp_server._fastapi.hooks import replace_headers
 from fastapi_mcp_server._fastapi.solver import FUNCTION_STACK, REQUEST_STACK
 from fastapi_mcp_server._fastapi.subrequests import WatchedScope, late_error
-from fastapi_mcp_server._fastapi.telemetry import is_enabled, mount_prefix, own_providers
 from fastapi_mcp_server._fastapi.tree import Tree
 from fastapi_mcp_server.testing import McpTestClient
 from tests.support.versions import has_fastapi, needs_fastapi

@@ -1,15 +1,56 @@
-"""Where translations come from."""
+"""Language tags, and where translations come from."""
 
 import gettext
 import os
 import re
 import struct
-from collections.abc import Awaitable, Collection, Mapping, Sequence
+from collections.abc import Awaitable, Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from .locales import fallback_tags, fold
+from starlette.requests import Request
+
 from .po import read_po
+
+_MAX_HEADER = 1024  # Browsers send a few dozen characters.
+_RANGE = re.compile(r"\s*([A-Za-z]{1,8}(?:[-_][A-Za-z0-9]{1,8})*)\s*(?:;\s*[qQ]\s*=\s*([01](?:\.[0-9]*)?)\s*)?")
+
+
+def requested_languages(request: Request) -> list[str]:
+    return accepted_languages(",".join(request.headers.getlist("accept-language")))
+
+
+def accepted_languages(header: str) -> list[str]:
+    """What `Accept-Language` asks for, best first. A malformed or refused (`q=0`) entry is left out."""
+    matches = filter(None, map(_RANGE.fullmatch, header[:_MAX_HEADER].split(",")))
+    weighted = [(match[1], float(match[2] or 1)) for match in matches]
+    return [tag for tag, weight in sorted(weighted, key=lambda pair: -pair[1]) if weight]
+
+
+def _fold(tag: str) -> str:
+    return tag.lower().replace("_", "-")
+
+
+def _fallback_tags(tag: str) -> Iterator[str]:
+    """A tag and its more general forms: `zh-hant-tw`, `zh-hant`, `zh`."""
+    tag = _fold(tag)
+    while tag:
+        yield tag
+        tag = tag.rpartition("-")[0]
+
+
+def best_match(wanted: Iterable[str], offered: Collection[str]) -> str | None:
+    """The first requested language that is offered: exactly, as a more general tag, or for another region."""
+    known = {_fold(tag): tag for tag in offered}
+    for wanted_tag in wanted:
+        for general in _fallback_tags(wanted_tag):
+            if general in known:
+                return known[general]
+        for general in _fallback_tags(wanted_tag):
+            for tag in known:
+                if tag.startswith(f"{general}-"):
+                    return known[tag]
+    return None
 
 
 @runtime_checkable
@@ -60,12 +101,10 @@ class GettextCatalogs:
                 catalogs[re.sub("[_@]", "-", name)] = catalog
         if not catalogs:
             raise ValueError(f"There is no catalog like {self._folder / 'de' / 'LC_MESSAGES' / self._domain}.po.")
-        folded = {fold(tag): catalog for tag, catalog in catalogs.items()}
+        folded = {_fold(tag): catalog for tag, catalog in catalogs.items()}
         for tag, catalog in folded.items():
-            if parent := next(
-                (general for general in fallback_tags(tag) if general != tag and general in folded), None
-            ):
-                catalog.add_fallback(folded[parent])
+            if parents := [general for general in _fallback_tags(tag) if general != tag and general in folded]:
+                catalog.add_fallback(folded[parents[0]])
         self._catalogs = catalogs
 
     def gettext(self, locale: str | None, text: str) -> str:

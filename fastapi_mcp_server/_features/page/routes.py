@@ -1,29 +1,37 @@
-"""The one route that serves the page and its files."""
+"""The one route that serves the page, its files, and the ways to sign in to the endpoint."""
 
 import hashlib
 import html
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from functools import cache, partial
 from importlib.resources import files
 from string import Template
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urljoin, urlsplit
 
 from fastapi import APIRouter
+from fastapi.encoders import jsonable_encoder
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Match, compile_path
 from starlette.types import Scope
 
-from ..._call.server import Server
-from ..._fastapi import APIRoute, HandlersRoute, route_contexts
-from ..._protocol.codec import JsonObject
-from .access import describe_access, password_origins
+from ..._call.server import MountedEndpoint, Server
+from ..._fastapi import (
+    APIKeyBase,
+    APIRoute,
+    DependencyGraph,
+    HandlersRoute,
+    SecurityBase,
+    matched_inclusion,
+    route_contexts,
+)
+from ..._protocol.codec import JsonObject, dump
 from .openapi import add_operation
 
 
 class _Default(str):
-    """Tells the default from the same text given on purpose."""
+    """Distinguishes the default `docs_url` from the same text passed by the app, which turns the page on always."""
 
 
 DEFAULT_DOCS_URL: str = _Default("{path}/docs")
@@ -57,7 +65,7 @@ def add_page(router: APIRouter, server: Server, entry: HandlersRoute, path: str,
         raise ValueError(f"docs_url={docs_url!r} is the endpoint's own path. Give the page another.")
     if missing := compile_path(path or "/")[2].keys() - compile_path(page)[2].keys():
         raise ValueError(f"docs_url={docs_url!r} needs {{{min(missing)}}}, or the page cannot find path={path!r}.")
-    access = partial(describe_access, server, entry)
+    access = partial(_describe_access, server, entry)
     served = _Page(router.prefix, page, path, access, always=not isinstance(docs_url, _Default))
     options: dict[str, Any] = {"name": "mcp_page", "operation_id": "mcp_page", "include_in_schema": False}
     router.routes.append(_PageRoute(served.route_path, served, methods=["GET", "HEAD"], **options))
@@ -129,7 +137,7 @@ class _Page:
             depth=depth,
             endpoint=html.escape(quote(endpoint)),
         )
-        policy = _POLICY.format(connect=" ".join(["'self'", *sorted(password_origins(access))]))
+        policy = _POLICY.format(connect=" ".join(["'self'", *sorted(_password_origins(access))]))
         return HTMLResponse(document, headers=_headers(policy))
 
 
@@ -154,12 +162,48 @@ def _files() -> dict[str, tuple[bytes, dict[str, str]]]:
     for file in (files(__package__) / "static").iterdir():
         if file.name != "index.html" and (media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2])):
             body = file.read_bytes()
-            table[f"/{_FOLDER}/{file.name}"] = (
-                body,
-                {
-                    **_headers(_OWN_POLICIES.get(file.name)),
-                    "content-type": f"{media_type}; charset=utf-8",
-                    "etag": f'"{hashlib.sha256(body).hexdigest()[:32]}"',
-                },
-            )
+            headers = _headers(_OWN_POLICIES.get(file.name))
+            headers["content-type"] = f"{media_type}; charset=utf-8"
+            headers["etag"] = f'"{hashlib.sha256(body).hexdigest()[:32]}"'
+            table[f"/{_FOLDER}/{file.name}"] = body, headers
     return table
+
+
+def _describe_access(server: Server, entry: HandlersRoute, scope: Scope) -> JsonObject:
+    """`scope` is that of a request to the endpoint. Security schemes have the form that OpenAPI gives them."""
+    app, inclusion = scope["app"], matched_inclusion(scope, entry)
+    endpoint = MountedEndpoint(server, app, inclusion, inclusion.path_names)
+    schemes = _schemes_in(endpoint.graph)
+    # If the endpoint checks `Authorization` itself, it would refuse a token for a handler's own scheme.
+    wanted = APIKeyBase if any(not isinstance(scheme, APIKeyBase) for scheme in schemes) else SecurityBase
+    schemes += [
+        scheme for graph in entry.handler_graphs() for scheme in _schemes_in(graph) if isinstance(scheme, wanted)
+    ]
+    described = (_describe_scheme(scheme, scope.get("root_path", "")) for scheme in dict.fromkeys(schemes))
+    return {
+        # An app that hides its OpenAPI document, which has its title, also hides the server's name.
+        "name": endpoint.info["name"] if getattr(app, "openapi_url", None) else None,
+        "schemes": list({dump(scheme): scheme for scheme in described}.values()),
+        "protectedResource": jsonable_encoder(server.settings.protected_resource),
+    }
+
+
+def _password_origins(access: JsonObject) -> set[str]:
+    """The other origins to which the page sends a user name and password."""
+    flows = (scheme.get("flows", {}).get("password") for scheme in access["schemes"])
+    urls = (urlsplit(flow["tokenUrl"]) for flow in flows if flow)
+    return {f"{url.scheme}://{url.netloc}" for url in urls if url.scheme}
+
+
+def _schemes_in(graph: DependencyGraph) -> list[SecurityBase]:
+    calls: Iterable[object] = graph.calls
+    schemes = [call for call in calls if isinstance(call, SecurityBase) and hasattr(call, "model")]
+    return sorted(schemes, key=lambda scheme: repr(scheme.model))
+
+
+def _describe_scheme(scheme: SecurityBase, root_path: str) -> Any:
+    described = jsonable_encoder(scheme.model, by_alias=True, exclude_none=True)
+    for fields in (described, *described.get("flows", {}).values()):
+        # As in Swagger UI, a relative URL such as `tokenUrl="token"` starts from the app's root.
+        fields.update({key: urljoin(f"{root_path}/", url) for key, url in fields.items() if key.endswith("Url")})
+    return described

@@ -17,8 +17,18 @@ from ..._protocol.client import missing_capabilities
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Content, Message, compact
 from ..._protocol.errors import ToolError
-from ..._protocol.questions import ELICIT, LIST_ROOTS, SAMPLE, Declined, InputRequired, Root, Sample, capability_for
-from ..._protocol.sampling import blocks_of, check_conversation
+from ..._protocol.questions import (
+    ELICIT,
+    LIST_ROOTS,
+    SAMPLE,
+    Declined,
+    InputRequired,
+    Root,
+    Sample,
+    blocks_of,
+    capability_for,
+    check_conversation,
+)
 from ..._protocol.versions import NEWEST
 from ..._schema.argument_errors import dotted
 from .forms import form_schema

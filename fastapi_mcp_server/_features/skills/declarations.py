@@ -19,9 +19,8 @@ from ..._protocol.codec import dump
 from ..._protocol.content import EmbeddedResource
 from ..._protocol.errors import ResourceNotFound
 from ..._settings import Cache
-from ..localization.feature import requested_languages
-from ..localization.locales import best_match
-from .options import SkillOptions
+from ..localization.translations import best_match, requested_languages
+from . import SkillOptions
 from .snapshot import MAIN, Snapshot, find
 
 _PREFIX = re.compile(r"(?:[A-Za-z0-9][A-Za-z0-9._-]*/)*")

@@ -19,8 +19,8 @@ from ..._protocol.errors import INVALID_PARAMS, McpError
 from ..._protocol.jsonrpc import Result, required
 from ..._protocol.shaping import cache_hint
 from ..._schema.results import InvalidResult
+from . import SkillPage, Source
 from .declarations import Skill, declare_folder, picked
-from .options import SkillPage, Source
 from .snapshot import MAIN, take
 
 

@@ -10,8 +10,8 @@ from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from ..._protocol.codec import JsonObject
+from . import Source
 from .frontmatter import read_frontmatter
-from .options import Source
 
 MAIN = "SKILL.md"
 _MAX_FILES = 512  # The specification's limits on files and bytes. Hosts may refuse a larger skill.

@@ -3,8 +3,10 @@
 import asyncio
 import secrets
 import time
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack
+from contextvars import Context
 from functools import partial
 from typing import Any, Literal, Protocol, Self, TypeVar
 
@@ -20,7 +22,6 @@ from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.jsonrpc import Result, notification
 from ..._storage.bus import RECONNECTED, Listener
-from .pacing import PacedEvent
 
 T = TypeVar("T")
 
@@ -32,7 +33,39 @@ _EXPIRED_TOKEN_LEASE = 10  # A token past its expiry can still be within the ver
 # A lease is the time for which a subscription's authorization holds. Thousands can end together, and their renewals
 # would fill the queue for call slots, so that calls were refused.
 _MAX_RENEWALS = 8
+_WAKES_PER_TURN = 32
 _renewals: RunVar[anyio.Semaphore] = RunVar("renewals")
+_due: RunVar[OrderedDict[asyncio.Event, None]] = RunVar("due")
+
+
+def _per_loop(variable: RunVar[T], create: Callable[[], T]) -> T:
+    if (value := variable.get(None)) is None:
+        variable.set(value := create())
+    return value
+
+
+class _PacedEvent(asyncio.Event):
+    """Wakes its stream in a later turn of the event loop, a few streams per turn.
+
+    Thousands at once would hold up every call until the last had written. What they allocate would also live long
+    enough to bring on a full garbage collection, which costs more than the writes.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._due = _per_loop(_due, OrderedDict)
+
+    def set_soon(self) -> None:
+        if not self._due:
+            asyncio.get_running_loop().call_soon(_set_some, self._due, context=Context())
+        self._due[self] = None
+
+
+def _set_some(due: OrderedDict[asyncio.Event, None]) -> None:
+    for _ in range(min(len(due), _WAKES_PER_TURN)):
+        due.popitem(last=False)[0].set()
+    if due:
+        asyncio.get_running_loop().call_soon(_set_some, due)
 
 
 class Topic(Protocol):
@@ -59,13 +92,6 @@ def resource_address(uri: str) -> str:
     return f"resource:{canonical(uri)}"
 
 
-def _renewal_turns() -> anyio.Semaphore:
-    if (turns := _renewals.get(None)) is None:
-        turns = anyio.Semaphore(_MAX_RENEWALS)
-        _renewals.set(turns)
-    return turns
-
-
 class Subscription:
     def __init__(self, call: Call, quota: Quota, readable: Callable[[Call, list[str]], Awaitable[list[str]]]) -> None:
         self._call = call
@@ -77,7 +103,7 @@ class Subscription:
         self._uris: dict[str, str] = {}
         self._topics: dict[str, tuple[Topic, str]] = {}
         self._changed: dict[str, None] = {}
-        self._wake = PacedEvent()
+        self._wake = _PacedEvent()
         self._lease_revoked = False
         self._last_revocation = time.monotonic()  # A revocation may have come just before this began to listen.
         self._exit = ExitStack()
@@ -253,7 +279,7 @@ class Subscription:
 
     async def _authorized(self, step: Callable[[Call], Awaitable[T]]) -> T | Literal[False]:
         """Run `step` in a new round. False means that the stream must end."""
-        call, turns = self._call, _renewal_turns()
+        call, turns = self._call, _per_loop(_renewals, lambda: anyio.Semaphore(_MAX_RENEWALS))
         with anyio.CancelScope() as scope:
             call.cancelation.arm(scope)
             await turns.acquire()

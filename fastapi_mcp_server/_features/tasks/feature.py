@@ -27,7 +27,7 @@ from ..._protocol.jsonrpc import Result, optional, required
 from ..._protocol.param_headers import check_header
 from ..._protocol.versions import STATELESS
 from ..subscriptions.feature import Subscriptions
-from ..telemetry.tracing import current_carrier
+from ..telemetry.signals import current_carrier
 from .durable import DurableTaskManager, database_file
 from .key_file import use_key_file
 from .option import CAPABILITY, IDENTIFIER, TaskOption, takes_tasks

@@ -21,28 +21,17 @@ from ..._call.keys import KeyRing
 from ..._call.server import Server
 from ..._catalog.declarations import Resource
 from ..._fastapi import name_of
-from ..._fastapi.telemetry import is_enabled, own_providers
+from ..._fastapi.apps import is_enabled, own_providers
 from ..._log import logger
 from ..._protocol import errors
 from ..._protocol.errors import McpError, Rejection
 from ..._protocol.jsonrpc import Result
-from .metrics import Instruments
 from .records import OTHER, CallRecord, Diagnostics, Ending
-from .tracing import ServerSpan, trace_id_of
+from .signals import CLIENT_ERRORS, REJECTIONS, Instruments, ServerSpan, trace_id_of
 
 _SCOPE = "fastapi_mcp_server"
 _NOTIFICATIONS = ("notifications/initialized", "notifications/cancelled", "notifications/roots/list_changed")
-_REJECTION_STATUSES = (401, 403, 408, 413, 429, 503)
-_PROTOCOL_CODES = (
-    errors.PARSE_ERROR,
-    errors.INVALID_REQUEST,
-    errors.METHOD_NOT_FOUND,
-    errors.INVALID_PARAMS,
-    errors.RESOURCE_NOT_FOUND,
-    errors.HEADER_MISMATCH,
-    errors.MISSING_CAPABILITY,
-    errors.UNSUPPORTED_VERSION,
-)
+_PROTOCOL_CODES = (*CLIENT_ERRORS, errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
 _ENDING_BY_CODE: dict[int, Ending] = {errors.INTERNAL_ERROR: "internal_error", errors.TIMED_OUT: "timeout"}
 _ABORTED = Outcome("failed", None)
 
@@ -142,13 +131,9 @@ class Telemetry(Feature):
         )
 
     def _method_name(self, call: Call) -> str:
-        if call.message.method is None:
+        if (method := call.message.method) is None:
             return call.scope["method"] if call.scope["method"] in ("GET", "DELETE") else OTHER
-        return (
-            call.message.method
-            if call.message.method in self._server.methods or call.message.method in _NOTIFICATIONS
-            else OTHER
-        )
+        return method if method in self._server.methods or method in _NOTIFICATIONS else OTHER
 
     def _log(self, record: CallRecord, trace_id: str | None) -> None:
         if request_log.isEnabledFor(logging.INFO):
@@ -184,7 +169,7 @@ def _classify(call: Call, outcome: Outcome) -> tuple[Ending, int | None]:
         return "input_required" if reply.type == b"input_required" else "complete", None
     if isinstance(reply, Response):
         return "rejected", reply.status_code
-    if isinstance(reply, Rejection) and reply.status in _REJECTION_STATUSES:
+    if isinstance(reply, Rejection) and reply.status in REJECTIONS:
         if call.cancelation.reason == "shutdown":  # The client gets a 503, but the call had started.
             return "canceled", None
         return "rejected", reply.status

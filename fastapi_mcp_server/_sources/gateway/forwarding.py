@@ -8,7 +8,7 @@ from mcp import MCPError
 
 from ..._call.call import Call
 from ..._call.context import CallContext
-from ..._features.telemetry.tracing import carrier_for
+from ..._features.telemetry.signals import carrier_for
 from ..._log import logger
 from ..._protocol import errors
 from ..._protocol.codec import JsonObject, dump

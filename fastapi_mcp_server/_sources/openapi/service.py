@@ -14,7 +14,7 @@ from starlette.responses import Response
 from ..._call.call import Call
 from ..._call.responses import detail_of
 from ..._call.server import Server
-from ..._features.telemetry.tracing import carrier_for
+from ..._features.telemetry.signals import carrier_for
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import ToolError

@@ -18,9 +18,9 @@ from ..._call.interruptions import as_exception, unwrap
 from ..._call.question_state import RoundEnded
 from ..._call.responses import ResponseError, capture, too_large
 from ..._call.threads import extra_thread
+from ..._fastapi.apps import mount_prefix, start_no_more_spans
 from ..._fastapi.operations import Operation
 from ..._fastapi.subrequests import GATE_KEY, RoutedScope, WatchedScope, late_error, with_hidden_url
-from ..._fastapi.telemetry import mount_prefix, start_no_more_spans
 from ..._protocol.errors import McpError, ToolError
 from ..._schema.results import InvalidResult
 
