@@ -1,5 +1,4 @@
 import os
-from contextlib import suppress
 from typing import Annotated
 
 import jwt
@@ -40,8 +39,12 @@ def read_users(user: Annotated[User, Depends(get_current_user)]) -> list[User]:
 
 # --8<-- [start:recipe]
 def caller(token: TokenDep) -> str | None:  # The same parameters as get_current_user.
-    with suppress(HTTPException):
+    try:
         return str(get_current_user(token).id)
+    except HTTPException as error:
+        if error.status_code >= 500:
+            raise
+        return None
 
 
 mcp = McpRouter(auth=caller)

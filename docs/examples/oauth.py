@@ -7,7 +7,7 @@ from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.auth import Identity, JwtBearer
 
 bearer = JwtBearer(issuer=os.environ["ISSUER"], resource=os.environ["MCP_URL"], scopes=["read"])
-Reader = Annotated[Identity, Security(bearer, scopes=["read"])]
+Reader = Annotated[Identity, Security(bearer)]
 Writer = Annotated[Identity, Security(bearer, scopes=["write"])]
 
 app = FastAPI(title="Notes")

@@ -225,3 +225,19 @@ def test_without_the_extra_the_module_imports_and_a_bearer_names_what_is_missing
     """
     output = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert "JwtBearer needs the 'jwt' extra" in output and "IntrospectionBearer needs the 'jwt' extra" in output
+
+
+@pytest.mark.parametrize("scope", ["", "openid profile", "admin", "write", "openid read"])
+async def test_a_token_needs_one_of_the_bearers_scopes(issuer, scope):
+    response = await present(issuer.bearer(scopes=["read", "write"]), issuer.token(scope=scope))
+    if scope in ("write", "openid read"):
+        assert response.status_code == 200
+    else:
+        assert response.status_code == 403
+        assert 'error="insufficient_scope"' in response.headers["www-authenticate"]
+        assert 'scope="read write"' in response.headers["www-authenticate"]
+
+
+async def test_keycloaks_id_token_is_not_an_access_token(issuer):
+    assert (await present(issuer.bearer(), issuer.token(typ="Bearer"))).status_code == 200
+    assert (await present(issuer.bearer(), issuer.token(typ="ID"))).status_code == 401

@@ -118,4 +118,5 @@ def github_host(serve, github):
     def identify(person):
         return person if person.claims["id"] != 13 else None
 
-    return serve(upstream=Upstream.github(client_id="our-id", client_secret="our-secret", identify=identify))
+    provider = Upstream.github(client_id="our-id", client_secret="our-secret", identify=identify)
+    return serve(upstream=provider, common_scopes=["read"])

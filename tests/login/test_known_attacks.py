@@ -153,9 +153,10 @@ def test_whatever_a_client_supplies_is_text_on_the_page(serve):
     host, markup = serve(password=lambda username, password: None), "\"'><img src=x onerror=alert(1)>"
     host.redirect_uri = "https://host.example/'onclick='alert(1)"
     host.register(client_name=f"{markup}\N{RIGHT-TO-LEFT OVERRIDE}\n" + "x" * 500, logo_uri="https://host.example/x")
-    page = host.authorize(state=markup, scope=markup)
+    page = host.authorize(state=markup)
     again = host.decide(page, username=markup, password="wrong")
-    for shown in (page, again, host.authorize(state=markup, response_type=markup), host.authorize(client_id=markup)):
+    errors = [host.authorize(state=markup, **{name: markup}) for name in ("response_type", "scope", "client_id")]
+    for shown in (page, again, *errors):
         assert not re.search("<img|'onclick|\N{RIGHT-TO-LEFT OVERRIDE}|x{100}", shown.text)
         assert "default-src 'none'" in shown.headers["content-security-policy"]
     assert (page.text.count(html.escape(markup)), again.text.count(html.escape(markup))) == (1, 2)

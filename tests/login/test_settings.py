@@ -12,6 +12,9 @@ from tests.support.login import CONFIGURED, RESOURCE, browser_user
 PROVIDER = {"client_id": "id", "client_secret": "secret", "identify": lambda person: None}
 
 
+def plain_id() -> str | None: ...
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -33,6 +36,9 @@ PROVIDER = {"client_id": "id", "client_secret": "secret", "identify": lambda per
         ({"scopes": {"read all": "Read"}}, "is not a scope"),
         ({"scopes": {"offline_access": "Stay"}}, "Leave offline_access out"),
         ({"default_scopes": ["read"]}, "not in scopes="),
+        ({"common_scopes": ["read"]}, "common_scopes= has 'read', which is not in scopes="),
+        ({"user": plain_id, "scopes": {"read": "Read", "admin": "Manage"}}, "user= names a user by a plain id"),
+        ({"grant_lifetime": 8 * 24 * 3600}, "more than a week needs recheck="),
         ({"token_lifetime": 0}, "token_lifetime="),
         ({"refresh_lifetime": 60}, "must be longer than"),
         ({"registration": "false"}, "registration= takes bool"),

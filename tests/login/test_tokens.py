@@ -52,7 +52,7 @@ def test_the_only_redirect_and_the_only_resource_may_be_left_out_or_spelled_loos
 
 
 def test_tokens_and_grants_expire(serve, wait):
-    host = serve(grant_lifetime=50 * DAY)
+    host = serve(grant_lifetime=50 * DAY, recheck=lambda grant: grant.subject)
     used, unused = host.log_in(), host.log_in()
     assert used["expires_in"] == 3600
     wait(3601)
@@ -63,6 +63,35 @@ def test_tokens_and_grants_expire(serve, wait):
     assert error_of(host.refresh(unused)) == INVALID_GRANT
     wait(10 * DAY)
     assert error_of(host.refresh(used)) == INVALID_GRANT
+
+
+@pytest.mark.parametrize(("hook", "days"), [(None, 7), ("recheck", 365), ("credential", 365)])
+def test_a_grant_lasts_a_week_unless_the_app_is_asked_about_its_user(serve, wait, hook, days):
+    host = serve(refresh_lifetime=400 * DAY, **({hook: lambda grant: "ada"} if hook else {}))
+    tokens = host.log_in()
+    wait(days * DAY - 60)
+    assert host.works(tokens := host.refresh(tokens).json())
+    wait(61)
+    assert (host.works(tokens), error_of(host.refresh(tokens))) == (False, INVALID_GRANT)
+
+
+def test_a_shorter_lifetime_ends_an_older_grant_at_its_next_refresh(serve, wait):
+    host = serve(recheck=lambda grant: grant.subject)
+    tokens = host.log_in()
+    wait(8 * DAY)
+    assert error_of(serve().refresh(tokens, client_id=host.client_id)) == INVALID_GRANT
+
+
+def test_an_unknown_scope_is_refused_and_those_that_hosts_add_are_passed_over(serve):
+    host = serve(default_scopes=["read"])
+    host.redirect_uri = "http://localhost/callback"
+    for scope in ("raed", "Read", "read wirte", "openid read,write"):
+        answer = answer_of(host.authorize(scope=scope))
+        assert (answer["error"], answer["error_description"].endswith("read write.")) == ("invalid_scope", True)
+    assert host.text(host.log_in(scope="openid profile email claudeai"), "whoami") == "ada read"
+    tokens = host.log_in(scope="openid write")
+    assert host.text(tokens, "whoami") == "ada write"
+    assert error_of(host.refresh(tokens, scope="wirte")) == (400, "invalid_scope")
 
 
 def test_a_thief_who_refreshes_within_the_grace_period_is_still_found_out(host, wait):

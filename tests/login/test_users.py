@@ -28,7 +28,7 @@ def needs_cookie(session: Annotated[str, Cookie()]):
 @pytest.mark.parametrize("user", [lambda: None, refusing(401), needs_cookie])
 def test_a_browser_without_a_session_goes_to_the_apps_login_and_back(serve, user):
     assert "Log in to Notes" in serve(user=user).authorize().text
-    host = serve(user=user, login_url="/login?then={next}")
+    host = serve(user=user, login_url="/login?then={next}", common_scopes=["read"])
     assert host.authorize(redirect_uri="https://other.example/").status_code == 400
     way_back = answer_of(host.authorize())["then"]
     assert way_back.startswith("/oauth/authorize?")
@@ -47,9 +47,28 @@ def test_a_grant_has_no_more_scopes_than_its_user(serve):
     page = host.authorize(scope="read write")
     assert ("Read your notes" in page.text, "Change your notes" in page.text) == (True, False)
     assert host.text(host.log_in(scope="read write"), "whoami") == "bob read"
-    assert host.text(host.log_in(scope="write"), "whoami") == "bob"
-    by_subject = serve(user=lambda: "cy")
-    assert by_subject.text(by_subject.log_in(scope="write admin"), "whoami") == "cy write"
+
+
+def test_a_token_needs_one_of_the_scopes_unless_hosts_ask_for_none(serve):
+    for default_scopes, status in ((["read"], 403), ([], 200)):
+        host = serve(default_scopes=default_scopes, recheck=lambda grant: Identity(grant.subject))
+        assert host.call(host.log_in(), "whoami").status_code == status
+
+
+def test_a_plain_id_has_the_only_scope_or_those_that_everyone_has(serve):
+    for settings in ({"scopes": {"read": "Read"}}, {"common_scopes": ["read"]}):
+        host = serve(user=lambda: "cy", **settings)
+        assert host.text(host.log_in(), "whoami") == "cy read"
+    host = serve(user=lambda: Identity("cy", ["write"]), common_scopes=["read"], recheck=lambda grant: "cy")
+    assert host.text(host.log_in(), "whoami") == "cy read write"
+    with pytest.raises(TypeError, match=r"user= names a user by a plain id.*common_scopes=\['read'\]"):
+        serve(user=lambda: "cy").authorize()
+
+
+def test_a_person_from_a_provider_has_only_the_scopes_that_everyone_has(github_host):
+    state = answer_of(github_host.decide(github_host.authorize(scope="read write")))["state"]
+    back = answer_of(github_host.http.get("/oauth/callback", params={"code": "good", "state": state}))
+    assert github_host.exchange(back["code"]).json()["scope"] == "read"
 
 
 @pytest.mark.parametrize("result", [True, 7, {"id": "ada"}])
@@ -71,7 +90,7 @@ def test_a_password_is_checked_with_the_apps_dependencies(serve):
             raise HTTPException(404, "No such user")
         return secret == expected and name + suffix
 
-    host = serve(password=partial(check, suffix="!"))
+    host = serve(password=partial(check, suffix="!"), common_scopes=["read"])
     page = host.authorize()
     for username, password in (("ada", "not it"), ("eve", "right"), ("ada", "right\0"), ("a\0", "right")):
         page = host.decide(page, username=username, password=password)
@@ -107,7 +126,7 @@ def test_guesses_are_limited_for_each_user_name_across_workers_and_spellings(ser
 
 
 def test_a_login_to_an_account_with_a_similar_name_buys_no_more_guesses(serve):
-    host = serve(password=lambda username, password: (username, password) == ("ADA", "mine") and username)
+    host = serve(password=lambda username, password: (username, password) == ("ADA", "mine") and username, scopes={})
     page = host.authorize()
     attempts = [("ada", "guess")] * 9 + [("ADA", "mine")] + [("ada", "guess")] * 2
     statuses = [host.decide(page, username=name, password=password).status_code for name, password in attempts]

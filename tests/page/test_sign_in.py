@@ -99,6 +99,7 @@ def test_the_code_flow_with_our_authorization_server(page, tmp_path):
         password=lambda username, password: username,
         scopes={"read": "Read notes", "write": "Change notes"},
         default_scopes=["read"],
+        common_scopes=["read", "write"],
     )
     app, mcp = app_with(login.bearer, list_unauthorized=True)
     mcp.add_tool(lambda: "Saved", name="save", dependencies=[Security(login.bearer, scopes=["write"])])

@@ -42,6 +42,8 @@ class Bearer(SecurityBase, ABC):
         self.protected_resource = ProtectedResource(resource, [issuer], scopes=scopes)
         self.model = HTTPBearerModel(bearerFormat=token_format, description=f"An access token from {issuer}")
         self.scheme_name = scheme_name or type(self).__name__
+        self._scopes = frozenset(scopes)
+        """Every scope that this bearer knows of. A token needs one of them, unless hosts are told to ask for none."""
         # Names this bearer in a task's stored claims, so it must be the same in every process.
         self._storage_key = json.dumps([self.scheme_name, issuer])
 
@@ -49,9 +51,14 @@ class Bearer(SecurityBase, ABC):
         verified: Mapping[Bearer, _Verified] = connection.scope.get(_VERIFIED, {})
         found = verified.get(self) or await self._authenticate(connection, required.scopes)
         connection.scope[_VERIFIED] = {**verified, self: found}
-        if not set(required.scopes).issubset(found.identity.scopes):
-            needed = sorted(set(required.scopes))
-            raise self._refusal(403, "insufficient_scope", f"This needs the scopes: {' '.join(needed)}.", needed)
+        has, needed = found.identity.scopes, set(required.scopes)
+        # Issuers give valid tokens to clients that were granted nothing, such as any application in an Entra tenant.
+        if self.protected_resource.scopes and self._scopes.isdisjoint(has):
+            wanted = sorted(needed.union(self.protected_resource.scopes))
+            raise self._refusal(403, "insufficient_scope", "The token has none of this server's scopes.", wanted)
+        if not needed.issubset(has):
+            detail = f"This needs the scopes: {' '.join(sorted(needed))}."
+            raise self._refusal(403, "insufficient_scope", detail, sorted(needed))
         return found.identity
 
     @abstractmethod
@@ -129,7 +136,7 @@ def verified_claims(scope: Scope) -> dict[str, Claims]:
     return {bearer._storage_key: found.claims for bearer, found in scope.get(_VERIFIED, {}).items()}
 
 
-def seconds(name: str, value: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
-        raise ValueError(f"{name}= takes a finite number of seconds that is not negative, not {value!r}.")
+def seconds(name: str, value: float, least: float = 0) -> float:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < math.inf:
+        raise ValueError(f"{name}= takes a finite number of seconds, at least {least}, not {value!r}.")
     return value

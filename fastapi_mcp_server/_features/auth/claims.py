@@ -10,6 +10,7 @@ from ..._call.identity import Identity
 Claims = Mapping[str, Any]
 
 _LAST_SECOND = 253_402_300_799  # The end of the year 9999, so that a time in milliseconds is refused.
+_OTHER_KINDS = ("ID", "Refresh", "Offline", "Logout")
 _DEFAULT_PORTS = {"http": ":80", "https": ":443"}
 _ORIGIN = re.compile(r"\A(https?)://([\w.:\[\]-]+)(?:/?\Z|(?=/))", re.IGNORECASE | re.ASCII)
 
@@ -31,7 +32,8 @@ def check_claims(claims: Claims, issuer: str, audiences: frozenset[str], leeway:
     if claims.get("cnf") is not None:
         # A DPoP or mTLS token is valid only with proof of its key, which this server does not check.
         raise InvalidToken("The token is bound to a key, and this server takes bearer tokens only.")
-    if claims.get("token_use", "access") not in ("access", "access_token"):
+    # Cognito names a token's kind in `token_use`, and Keycloak in a `typ` claim. Both sign every kind with one key.
+    if claims.get("token_use", "access") not in ("access", "access_token") or claims.get("typ") in _OTHER_KINDS:
         raise InvalidToken("The token is not an access token.")
 
 

@@ -43,7 +43,7 @@ class IntrospectionBearer(IssuerBearer):
         client_id: The id under which this server is registered at the issuer.
         client_secret: The secret for `client_id`, sent with HTTP Basic.
         audience: The required `aud` claim, or a list of accepted values. Default: `resource`.
-        scopes: The scopes that a host requests at its first login. To enforce scopes, use `Security`.
+        scopes: The scopes that a host requests at its first login. A token needs at least one of them.
         introspection_url: The introspection endpoint. Default: the one in the issuer's metadata.
         identify: Makes the `Identity` from the issuer's answer. Default: `sub`, with `scope` or `scp`.
         leeway: Seconds by which the issuer's clock may differ.

@@ -35,7 +35,7 @@ class JwtBearer(IssuerBearer):
         issuer: The authorization server's URL, exactly as in a token's `iss` claim.
         resource: The MCP endpoint's public URL, exactly as hosts are given it.
         audience: The required `aud` claim, or a list of accepted values. Default: `resource`.
-        scopes: The scopes that a host requests at its first login. To enforce scopes, use `Security`.
+        scopes: The scopes that a host requests at its first login. A token needs at least one of them.
         jwks_url: The URL of the issuer's public keys. Default: `jwks_uri` in the issuer's metadata.
         key: A fixed key, so that nothing is fetched: a public key or certificate as PEM, a JWK, a JWK set, or
             with HS algorithms a shared secret.

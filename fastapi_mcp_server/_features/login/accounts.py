@@ -1,7 +1,7 @@
 """Asking the app about its users."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from ..._call.identity import Identity
 from ..._fastapi import mapped_response
 from ..._fastapi.hooks import Hook
 from .grants import Grant
+from .scopes import Scopes
 
 # The statuses with which apps answer for a wrong password, or a user who is disabled or gone. Any other is a failure,
 # which must not cost a host its tokens.
@@ -47,18 +48,22 @@ async def status_of(error: Exception, connection: HTTPConnection) -> int | None:
     return None if response is None else response.status_code
 
 
-def as_user(hook: Hook, result: object, all_scopes: Collection[str]) -> Identity | None:
+def as_user(hook: Hook, result: object, scopes: Scopes) -> Identity | None:
+    """The user whom a hook's result names, with the scopes that the user has."""
     if result is None or result is False or result == "":
         return None
-    if not isinstance(result, Identity | str):
+    if isinstance(result, str):
+        return Identity(result, scopes.of_plain_id(hook.setting))
+    if not isinstance(result, Identity):
         raise TypeError(f"{hook.setting}= must return an Identity, a subject string or None, not {type(result)}.")
-    return Identity(result, all_scopes) if isinstance(result, str) else result
+    return replace(result, scopes=scopes.common.union(result.scopes))
 
 
 class Accounts:
     """What the app says of a grant's user now, at each call and each refresh."""
 
-    def __init__(self, recheck: Hook | None, credential: Hook | None) -> None:
+    def __init__(self, recheck: Hook | None, credential: Hook | None, scopes: Scopes) -> None:
+        self._scopes = scopes
         self._recheck = recheck
         self._credential = credential
         self.has_hooks = bool(recheck or credential)
@@ -67,7 +72,9 @@ class Accounts:
         session: dict[str, Any] = {}  # Not the middleware's, which would send it to the host in a cookie.
         connection = HTTPConnection({**connection.scope, "session": session})
         if self._recheck is not None:
-            user = as_user(self._recheck, await ask(self._recheck, connection, grant), grant.scopes)
+            found = await ask(self._recheck, connection, grant)
+            is_plain_id = isinstance(found, str) and found != ""  # It says that the user exists, and changes no scope.
+            user = as_user(self._recheck, Identity(found, grant.scopes) if is_plain_id else found, self._scopes)
             if user is None:
                 return None
             grant = replace(grant, scopes=grant.scopes.intersection(user.scopes))

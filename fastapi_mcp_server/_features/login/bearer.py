@@ -11,13 +11,15 @@ from ..auth.bearer import Bearer, _Verified
 from ..auth.claims import Claims, InvalidToken
 from .accounts import Accounts
 from .grants import AccessToken, GrantRecord, Grants
+from .scopes import Scopes
 
 
 class LoginBearer(Bearer):
     """`AuthorizationServer.bearer`. It reads the grant for every request, so a revocation holds at once."""
 
-    def __init__(self, issuer: str, resource: str, scopes: Sequence[str], grants: Grants, accounts: Accounts) -> None:
-        super().__init__(issuer, resource, scopes, scheme_name=None, token_format=None)
+    def __init__(self, issuer: str, resource: str, scopes: Scopes, grants: Grants, accounts: Accounts) -> None:
+        super().__init__(issuer, resource, scopes.default, scheme_name=None, token_format=None)
+        self._scopes = frozenset(scopes.texts)
         self._grants = grants
         self._accounts = accounts
 

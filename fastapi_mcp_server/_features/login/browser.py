@@ -118,7 +118,7 @@ class BrowserEndpoints:
             client_source=client.source,
             redirect_uri=redirect_uri,
             code_challenge=challenge,
-            scopes=self.settings.known_scopes(query) or list(self.settings.default_scopes),
+            scopes=self.settings.scopes.asked_for(query),
         )
 
     async def _logged_in(self, request: Request, hook: Hook) -> Identity | None:
@@ -139,7 +139,7 @@ class BrowserEndpoints:
         return _redirect(self.login_url.replace("{next}", quote(here, safe="")))
 
     async def _ask(self, visit: _Visit, error: str | None = None, status: int = 200, username: str = "") -> Response:
-        asked, user = visit.authorization, visit.user
+        asked, user, texts = visit.authorization, visit.user, self.settings.scopes.texts
         consent = pages.Consent(
             server_name=self._server_name(visit.request),
             client_name=asked.client_name,
@@ -147,7 +147,7 @@ class BrowserEndpoints:
             publisher=redirects.destination_of(asked.client_id) if asked.client_source == "document" else None,
             destination=redirects.destination_of(asked.redirect_uri),
             is_local=not asked.redirect_uri.startswith("https:"),
-            scopes={scope: self.settings.scopes[scope] for scope in asked.scopes if not user or scope in user.scopes},
+            scopes={name: texts[name] for name in asked.scopes if not user or name in user.scopes},
             user=user,
             asks_password=self.passwords is not None,
             username=username,
@@ -207,7 +207,8 @@ class BrowserEndpoints:
             raise OAuthError("invalid_request", "This login has expired, or began in another browser. Connect again.")
         try:
             subject, claims = await self.upstream._finish(self._callback_url, query, login.kept)
-            user = as_user(identify, await ask(identify, request, Identity(subject, scopes, claims)), scopes)
+            person = Identity(subject, scopes.unless_named, claims)
+            user = as_user(identify, await ask(identify, request, person), scopes)
             if user is None:
                 raise OAuthError("access_denied", "This account has no access.")
         except OAuthError as error:

@@ -152,12 +152,7 @@ class Clients:
         assert self._documents is not None
         if not redirects.is_safe(url) or urlsplit(url).path in ("", "/"):
             raise OAuthError("invalid_client", "A client_id URL needs a path, and no login, fragment or dot segment.")
-        if cached := self._documents.cached(url):
-            return _describe(url, cached)
-        document, lifetime = await self._documents.fetch(url)
-        client = _describe(url, document)
-        self._documents.keep(url, document, lifetime)  # Only now, so that a faulty document can be corrected at once.
-        return client
+        return await self._documents.read(url, lambda document: _describe(url, document))
 
 
 def _parse(document: bytes, code: str) -> _Metadata:

@@ -3,16 +3,19 @@
 import asyncio
 import re
 import socket
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import Any
+from typing import Any, TypeVar
 
 from ..._cache import BoundedCache
 from ..._extras import import_extra
 from ..._log import logger
 from .messages import MAX_MESSAGE_BYTES, OAuthError
 from .store import Unavailable
+
+T = TypeVar("T")
 
 _TIMEOUT = 5
 _MAX_FETCHES = 32
@@ -48,13 +51,16 @@ class Documents:
         self._lookups = ThreadPoolExecutor(_MAX_FETCHES, "mcp-login-dns")
         self._fetches = 0
 
-    def cached(self, url: str) -> bytes | None:
-        return self._cache.get(url)
-
-    def keep(self, url: str, document: bytes, lifetime: float) -> None:
+    async def read(self, url: str, parse: Callable[[bytes], T]) -> T:
+        """The parsed document. One that `parse` refuses is not cached, so that it can be corrected at once."""
+        if cached := self._cache.get(url):
+            return parse(cached)
+        document, lifetime = await self._download(url)
+        parsed = parse(document)
         self._cache.put(url, document, ttl=lifetime, size=len(url) + len(document))
+        return parsed
 
-    async def fetch(self, url: str) -> tuple[bytes, float]:
+    async def _download(self, url: str) -> tuple[bytes, float]:
         """The document, and the seconds for which it may be kept."""
         if self._fetches >= _MAX_FETCHES:
             raise Unavailable

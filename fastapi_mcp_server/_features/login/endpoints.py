@@ -55,7 +55,7 @@ class ClientEndpoints:
             "token_endpoint": f"{url}/token",
             "revocation_endpoint": f"{url}/revoke",
             **({"registration_endpoint": f"{url}/register"} if clients.has_registration else {}),
-            "scopes_supported": [*self.settings.scopes, "offline_access"],
+            "scopes_supported": [*self.settings.scopes.texts, "offline_access"],
             "response_types_supported": ["code"],
             "response_modes_supported": ["query"],
             "grant_types_supported": _GRANT_TYPES,
@@ -135,10 +135,11 @@ class ClientEndpoints:
 
     def _narrowed(self, record: GrantRecord, form: Parameters) -> list[str]:
         """Hosts repeat the scopes that they first asked for, which can be more than were granted."""
-        requested = self.settings.known_scopes(form)
-        if requested and record.scopes and set(requested).isdisjoint(record.scopes):
+        requested = self.settings.scopes.named_in(form)
+        if requested and record.scopes and requested.isdisjoint(record.scopes):
             raise OAuthError("invalid_scope", "The grant has none of these scopes. Log in again to add a scope.")
-        return [scope for scope in record.scopes if scope in (requested or self.settings.scopes)]
+        offered = self.settings.scopes.texts
+        return [scope for scope in record.scopes if scope in offered and scope in (requested or offered)]
 
     async def _admit(self, request: Request, record: GrantRecord, scopes: list[str]) -> frozenset[str]:
         if (admission := await self.settings.accounts.admit(request, record.as_grant(scopes))) is None:

@@ -213,6 +213,8 @@ class Grants:
 
         def add_tokens(record: GrantRecord) -> None:
             use(record)
+            if record.created + lifetimes.grant <= now:  # The lifetime has been shortened since the last refresh.
+                raise invalid_grant()
             record.refreshed = now
             record.expires = min(now + lifetimes.refresh_token, record.created + lifetimes.grant)
             live = [(key, token) for key, token in record.access_tokens.items() if token.expires > now]

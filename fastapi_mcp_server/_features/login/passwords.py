@@ -3,14 +3,13 @@
 import math
 import time
 import unicodedata
-from collections.abc import Collection
-from ipaddress import IPv6Address
 
 from starlette.requests import Request
 
-from ..._call.identity import Identity
+from ..._call.identity import Identity, address_of
 from ..._fastapi.hooks import Hook
 from .accounts import as_user, ask
+from .scopes import Scopes
 from .store import Record, Store, digest
 
 _MAX_FROM_ADDRESS = 10
@@ -37,10 +36,10 @@ class PasswordRefused(Exception):
 
 
 class Passwords:
-    def __init__(self, hook: Hook, store: Store, all_scopes: Collection[str]) -> None:
+    def __init__(self, hook: Hook, store: Store, scopes: Scopes) -> None:
         self._hook = hook
         self._store = store
-        self._all_scopes = all_scopes
+        self._scopes = scopes
 
     async def check(self, request: Request, username: str, password: str) -> Identity:
         if not username or not password:
@@ -48,10 +47,10 @@ class Passwords:
         if not username.isprintable() or "\0" in password:  # PostgreSQL and bcrypt raise on NUL.
             raise PasswordRefused(_WRONG)
         name = _key_of(username)
-        limits = {digest(f"{name} {_network_of(request)}"): _MAX_FROM_ADDRESS, name: _MAX_FROM_ANYWHERE}
+        limits = {digest(f"{name} {address_of(request.scope)}"): _MAX_FROM_ADDRESS, name: _MAX_FROM_ANYWHERE}
         for key, limit in limits.items():  # Before the check, so that guesses sent together are counted too.
             await self._count_attempt(key, limit)
-        user = as_user(self._hook, await ask(self._hook, request, username, password), self._all_scopes)
+        user = as_user(self._hook, await ask(self._hook, request, username, password), self._scopes)
         if user is None:
             raise PasswordRefused(_WRONG)
         # Only this attempt is taken back. A reset would let the owner of ADA guess at Ada's password without end.
@@ -74,15 +73,6 @@ class Passwords:
 
 def _take_back(attempts: Attempts) -> None:
     attempts.count = max(0, attempts.count - 1)
-
-
-def _network_of(request: Request) -> str:
-    """The browser's address or, for IPv6, its /64, in which one subscriber can use any address."""
-    try:
-        address = IPv6Address(host := request.client.host if request.client else "")
-    except ValueError:
-        return host
-    return str(address.ipv4_mapped or address.packed[:8].hex())
 
 
 def _key_of(username: str) -> str:

@@ -1,6 +1,7 @@
 """`AuthorizationServer`: settings and routes."""
 
-import math
+import inspect
+import re
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
@@ -14,7 +15,7 @@ from ..._call.identity import Identity
 from ..._fastapi import APIRoute, RootRouter, add_root_route, route_contexts
 from ..._fastapi.hooks import Hook
 from ..._settings import expect
-from ..auth.bearer import Bearer
+from ..auth.bearer import Bearer, seconds
 from . import redirects
 from .accounts import Accounts
 from .bearer import LoginBearer
@@ -24,11 +25,13 @@ from .documents import Documents
 from .endpoints import ClientEndpoints, json_endpoint
 from .grants import Grant, Grants, Lifetimes
 from .passwords import Passwords
+from .scopes import Scopes
 from .settings import Settings
 from .store import Store
 from .upstream import Upstream
 
 _DAY = 24 * 3600
+_UNCHECKED_LIFETIME = 7 * _DAY  # How long a deleted user keeps access where the app cannot be asked about users.
 
 
 class _OpenRoute(APIRoute):
@@ -50,7 +53,7 @@ class AuthorizationServer(RootRouter):
 
     Give one of `user`, `password` and `upstream`. Every function here can be `def` or `async def`, and can have
     dependencies after its own parameters. A function names a user with an `Identity`, which limits the scopes that the
-    user can grant, or with a subject string, which allows all of `scopes`. None refuses.
+    user can grant, or with a subject string. None refuses.
 
     Args:
         resource: The MCP endpoint's public URL, exactly as hosts are given it.
@@ -61,6 +64,7 @@ class AuthorizationServer(RootRouter):
         upstream: A provider at which users log in after they consent.
         scopes: Every scope that can be granted, with the words that the consent page shows for it.
         default_scopes: What a host should ask for at its first login. Default: all of `scopes`.
+        common_scopes: The scopes that every user has. With several scopes, a subject string needs this.
         recheck: A function of a `Grant` that names its user as the user is now. Runs at each request and refresh.
         credential: A function of a `Grant` that returns the app's own bearer token, or a mapping of headers, or None to
             refuse. Dependencies and exposed routes see the result in place of the host's token.
@@ -78,7 +82,8 @@ class AuthorizationServer(RootRouter):
         token_lifetime: Seconds for which an access token works.
         refresh_lifetime: Seconds without a refresh after which a grant ends.
         refresh_grace: Seconds for which a refresh token still works after it was replaced.
-        grant_lifetime: Seconds after which a user must log in again in any case.
+        grant_lifetime: Seconds after which a user must log in again in any case. Default: a year. Without `recheck`
+            or `credential`, it is a week at most.
     """
 
     def __init__(
@@ -92,6 +97,7 @@ class AuthorizationServer(RootRouter):
         upstream: Upstream | None = None,
         scopes: Mapping[str, str] | None = None,
         default_scopes: Sequence[str] | None = None,
+        common_scopes: Sequence[str] | None = None,
         recheck: Callable[..., Any] | None = None,
         credential: Callable[..., Any] | None = None,
         name: str | None = None,
@@ -106,11 +112,12 @@ class AuthorizationServer(RootRouter):
         token_lifetime: float = 3600,
         refresh_lifetime: float = 30 * _DAY,
         refresh_grace: float = 60,
-        grant_lifetime: float = 365 * _DAY,
+        grant_lifetime: float | None = None,
     ) -> None:
         super().__init__(lifespan=self._lifespan)
         expect(str, resource=resource, issuer=issuer, path=path, name=name, login_url=login_url)
-        expect(list, default_scopes=default_scopes, clients=clients, allowed_redirects=allowed_redirects)
+        expect(list, default_scopes=default_scopes, common_scopes=common_scopes)
+        expect(list, clients=clients, allowed_redirects=allowed_redirects)
         expect(bool, registration=registration, client_documents=client_documents)
         expect(Upstream, upstream=upstream)
         if [user, password, upstream].count(None) != 2:
@@ -120,27 +127,27 @@ class AuthorizationServer(RootRouter):
         if path and (not path.startswith("/") or path.endswith("/")):
             raise ValueError(f"path={path!r} must be empty, or begin with '/' and not end with it.")
         issuer = _check_urls(resource, issuer)
-        scopes, default_scopes = _check_scopes(scopes or {}, default_scopes, resource, issuer)
-        lifetimes = _check_lifetimes(
-            token_lifetime=token_lifetime,
-            refresh_lifetime=refresh_lifetime,
-            refresh_grace=refresh_grace,
-            grant_lifetime=grant_lifetime,
-        )
+        offered = Scopes(scopes or {}, default_scopes, common_scopes)
+        ProtectedResource(resource, [issuer], scopes=list(offered.texts))  # Raises for a malformed URL or scope.
+        identify = upstream._identify_function if upstream else None
+        for setting, function in (("user", user), ("password", password), ("identify", identify)):
+            if _returns_plain_id(function):
+                offered.of_plain_id(setting)  # Raises now, and not at the first login.
+        accounts = Accounts(_hook("recheck", recheck, "grant"), _hook("credential", credential, "grant"), offered)
+        lifetimes = _check_lifetimes(token_lifetime, refresh_lifetime, refresh_grace, grant_lifetime, accounts)
         records = Store(store, resource)
         documents = Documents(document_proxy) if client_documents else None
         self._settings = settings = Settings(
             issuer=issuer,
             resource=resource,
             endpoints_url=issuer.rstrip("/") + path,
-            scopes=scopes,
-            default_scopes=default_scopes,
+            scopes=offered,
             store=records,
             clients=Clients(records, clients, registration, documents, allowed_redirects),
             grants=Grants(records, lifetimes),
-            accounts=Accounts(_hook("recheck", recheck, "grant"), _hook("credential", credential, "grant")),
+            accounts=accounts,
         )
-        self.bearer: Bearer = LoginBearer(issuer, resource, default_scopes, settings.grants, settings.accounts)
+        self.bearer: Bearer = LoginBearer(issuer, resource, offered, settings.grants, accounts)
         """The dependency that checks this server's access tokens, for `McpRouter(auth=...)` and for REST routes."""
 
         check_password = _hook("password", password, "username", "password")
@@ -149,7 +156,7 @@ class AuthorizationServer(RootRouter):
             name=name,
             user=_hook("user", user),
             login_url=login_url,
-            passwords=Passwords(check_password, records, scopes) if check_password else None,
+            passwords=Passwords(check_password, records, offered) if check_password else None,
             upstream=upstream,
             consent_page=_hook("consent_page", consent_page, "consent"),
         )
@@ -230,24 +237,19 @@ def _check_urls(resource: str, issuer: str | None) -> str:
     return issuer
 
 
-def _check_scopes(
-    scopes: Mapping[str, str], defaults: Sequence[str] | None, resource: str, issuer: str
-) -> tuple[dict[str, str], list[str]]:
-    if not isinstance(scopes, Mapping) or not all(isinstance(text, str) and text for text in scopes.values()):
-        raise TypeError('scopes= takes each scope with its description, as in {"notes:read": "Read your notes"}.')
-    ProtectedResource(resource, [issuer], scopes=list(scopes))  # Raises for a malformed URL or scope.
-    if "offline_access" in scopes:
-        raise ValueError("Leave offline_access out of scopes=. Every grant has a refresh token.")
-    if unknown := set(defaults or ()).difference(scopes):
-        raise ValueError(f"default_scopes= has {min(unknown)!r}, which is not in scopes=.")
-    return dict(scopes), list(scopes if defaults is None else defaults)
+def _returns_plain_id(function: Callable[..., Any] | None) -> bool:
+    """Whether a function's return annotation, evaluated or not, has `str`."""
+    return callable(function) and bool(re.search(r"\bstr\b", str(inspect.signature(function).return_annotation)))
 
 
-def _check_lifetimes(**settings: float) -> Lifetimes:
-    for name, value in settings.items():
-        least = 0 if name == "refresh_grace" else 1
-        if type(value) not in (int, float) or not least <= value < math.inf:
-            raise ValueError(f"{name}= takes a finite number of seconds, at least {least}, not {value!r}.")
-    if settings["refresh_lifetime"] <= settings["token_lifetime"]:
+def _check_lifetimes(token: float, refresh: float, grace: float, grant: float | None, accounts: Accounts) -> Lifetimes:
+    if seconds("refresh_lifetime", refresh, 1) <= seconds("token_lifetime", token, 1):
         raise ValueError("refresh_lifetime= must be longer than token_lifetime=, or no token could be refreshed.")
-    return Lifetimes(*settings.values())
+    if grant is None:
+        grant = 365 * _DAY if accounts.has_hooks else _UNCHECKED_LIFETIME
+    if seconds("grant_lifetime", grant, 1) > _UNCHECKED_LIFETIME and not accounts.has_hooks:
+        raise ValueError(
+            "A grant_lifetime= of more than a week needs recheck= or credential=, or a deleted user would keep access "
+            "that long. Add recheck=, a function of a Grant that returns the user's id, or None for a user who is gone."
+        )
+    return Lifetimes(token, refresh, seconds("refresh_grace", grace), grant)

@@ -1,6 +1,5 @@
 """What the endpoints of one authorization server share."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..auth.claims import canonical
@@ -8,6 +7,7 @@ from .accounts import Accounts
 from .clients import Clients
 from .grants import Grants
 from .messages import OAuthError, Parameters
+from .scopes import Scopes
 from .store import Store
 
 
@@ -17,8 +17,7 @@ class Settings:
     resource: str
     endpoints_url: str
     """The public URL that the endpoints' names are added to."""
-    scopes: Mapping[str, str]
-    default_scopes: Sequence[str]
+    scopes: Scopes
     store: Store
     clients: Clients
     grants: Grants
@@ -29,8 +28,3 @@ class Settings:
         named = parameters.get("resource", self.resource).split(" ")
         if {canonical(url).rstrip("/") for url in named} != {canonical(self.resource).rstrip("/")}:
             raise OAuthError("invalid_target", f"This server issues tokens only for {self.resource}.")
-
-    def known_scopes(self, parameters: Parameters) -> list[str]:
-        """Hosts add scopes such as `offline_access` and `openid`. The token response says which were granted."""
-        requested = parameters.get("scope", "").split()
-        return [scope for scope in self.scopes if scope in requested]

@@ -81,6 +81,7 @@ class Upstream:
         if not (client_id and secret):
             raise ValueError("Upstream needs a client_id and a client_secret that are not empty.")
         self._issuer = issuer
+        self._identify_function = identify
         self._identify = Hook("identify", identify, ("person",))
         # httpx2 would send a request for loopback to HTTP_PROXY, with the secret in plain text.
         options = {"code_challenge_method": "S256", "trust_env": not redirects.is_loopback(issuer), "timeout": _TIMEOUT}
