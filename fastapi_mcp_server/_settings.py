@@ -1,14 +1,12 @@
 """Values that configure a router."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import KW_ONLY, dataclass, fields
 from enum import Enum
 from typing import Any, TypedDict
 
-from starlette.responses import Response
-from starlette.routing import BaseRoute
-from starlette.types import ASGIApp, Lifespan
+from starlette.types import Lifespan
 
 from ._fastapi import APIRoute
 
@@ -99,7 +97,8 @@ class Limits:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            _check_number(self, field.name, whole=field.type is int, or_zero=field.name == "max_waiting_calls")
+            or_zero = field.name == "max_waiting_calls"
+            expect_number(f"Limits.{field.name}", getattr(self, field.name), whole=field.type is int, or_zero=or_zero)
         if self.max_json_depth > _PARSER_DEPTH:
             raise ValueError(f"Limits.max_json_depth can be at most {_PARSER_DEPTH}.")
 
@@ -118,7 +117,7 @@ class Cache:
     public: bool = False
 
     def __post_init__(self) -> None:
-        _check_number(self, "ttl", or_zero=True)
+        expect_number("Cache.ttl", self.ttl, or_zero=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,14 +138,14 @@ class RateLimit:
     """Allow calls while the backend is unreachable, instead of refusing them."""
 
     def __post_init__(self) -> None:
-        _check_number(self, "calls", whole=True)
-        _check_number(self, "per")
+        expect_number("RateLimit.calls", self.calls, whole=True)
+        expect_number("RateLimit.per", self.per)
         if self.burst is not None:
-            _check_number(self, "burst", whole=True)
+            expect_number("RateLimit.burst", self.burst, whole=True)
 
 
 class RouterOptions(TypedDict, total=False):
-    """The arguments that go to `APIRouter` as they are, for type checkers."""
+    """For type checkers: the arguments of `APIRouter` that matter to an MCP endpoint. Any others are passed on too."""
 
     prefix: str
     tags: list[str | Enum] | None
@@ -156,15 +155,6 @@ class RouterOptions(TypedDict, total=False):
     deprecated: bool | None
     include_in_schema: bool
     generate_unique_id_function: Callable[[APIRoute], str]
-    default_response_class: type[Response]
-    callbacks: list[BaseRoute] | None
-    routes: list[BaseRoute] | None
-    redirect_slashes: bool
-    default: ASGIApp | None
-    dependency_overrides_provider: Any
-    on_startup: Sequence[Callable[[], Any]] | None
-    on_shutdown: Sequence[Callable[[], Any]] | None
-    strict_content_type: bool
     max_body_size: int | None
     form_limits: Any
 
@@ -183,13 +173,12 @@ def expect(kind: type, **settings: object) -> None:
 
 def expect_positive(**settings: object) -> None:
     for name, value in settings.items():
-        if value is not None and (type(value) is not int or value < 1):
-            raise ValueError(f"{name}= takes a positive whole number, not {value!r}.")
+        if value is not None:
+            expect_number(f"{name}=", value, whole=True)
 
 
-def _check_number(settings: object, name: str, *, whole: bool = False, or_zero: bool = False) -> None:
-    value = getattr(settings, name)
-    least = 0 if or_zero else math.ulp(0)
-    if type(value) not in ((int,) if whole else (int, float)) or not least <= value < math.inf:
+def expect_number(name: str, value: Any, *, whole: bool = False, or_zero: bool = False) -> None:
+    is_number = isinstance(value, int if whole else int | float) and not isinstance(value, bool)
+    if not (is_number and 0 <= value < math.inf and (value or or_zero)):
         wanted = f"a positive {'whole' if whole else 'finite'} number{' or 0' if or_zero else ''}"
-        raise ValueError(f"{type(settings).__name__}.{name} must be {wanted}, not {value!r}.")
+        raise ValueError(f"{name} must be {wanted}, not {value!r}.")

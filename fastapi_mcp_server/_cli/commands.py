@@ -6,12 +6,11 @@ from typing import Annotated
 
 import typer
 
-from .gateway import gateway
 from .hosts import config
 from .messages import messages
 from .remote import call, list_catalog
 from .review import check, inspect
-from .serving import run, stdio, worker
+from .serving import gateway, run, stdio, worker
 
 _KEY_BYTES = 32
 

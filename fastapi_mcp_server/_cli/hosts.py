@@ -14,8 +14,7 @@ from starlette.types import ASGIApp
 from .._protocol.codec import JsonObject
 from .._protocol.content import compact
 from .credentials import TOKEN_VARIABLE
-from .reading import read_app
-from .target import AppDir, EndpointPath, Served, Target, choose_endpoint, request_path, split_url
+from .target import AppDir, EndpointPath, Served, Target, choose_endpoint, read_app, request_path, split_url
 
 
 class Host(StrEnum):
@@ -59,11 +58,12 @@ def config(
 
     served, name = read_app(target, app_dir, read)
     name = "-".join(re.findall(r"[a-z0-9_]+", name.lower())) or "server"
+    settings = served.server.settings
     if url is None:
         command = [sys.executable, "-m", "fastapi_mcp_server", "stdio", target, "--directory", str(here)]
         command += ["--app-dir", str(app_dir)] if app_dir != Path() else []
         command += ["--path", request_path(served, path)] if path or "{" in served.path else []
-        text = _for_stdio(host, name, command, token=served.server.settings.has_auth)
+        text = _for_stdio(host, name, command, token=settings.has_auth)
     else:
         if host is Host.CLAUDE_DESKTOP:
             message = (
@@ -75,9 +75,7 @@ def config(
             own, query = request_path(served, path), rest.partition("?")[2]
             url = origin + (f"{own}{'&' if '?' in own else '?'}{query}" if query else own)
         # With OAuth metadata, the host logs in by itself and needs no token.
-        text = _for_http(
-            host, name, url, token=served.server.settings.has_auth and not served.server.settings.protected_resource
-        )
+        text = _for_http(host, name, url, token=settings.has_auth and not settings.protected_resource)
     typer.echo(_INSTRUCTIONS[host], err=True)
     typer.echo(text)
 

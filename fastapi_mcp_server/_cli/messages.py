@@ -12,8 +12,7 @@ from .._features.localization.feature import places
 from .._features.localization.po import write_pot
 from .._protocol.codec import JsonObject
 from .._protocol.versions import newest_first
-from .reading import Lifespan, read_app
-from .target import AppDir, EndpointPath, Served, Target, all_endpoints, choose_endpoint
+from .target import AppDir, EndpointPath, Lifespan, Served, Target, all_endpoints, choose_endpoint, read_app
 
 
 def messages(

@@ -15,9 +15,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from .credentials import TOKEN_VARIABLE, Headers, collect_headers
 from .entries import alternatives, label, part, summary
-from .questions import answer
 from .target import AppDir, EndpointPath, choose_endpoint, load_app, request_path
-from .terminal import printable, say, stdout_reserved
+from .terminal import answer, printable, say, stdout_reserved
 
 if TYPE_CHECKING:
     from mcp import types

@@ -1,14 +1,15 @@
-"""Importing `module:app`, and finding the app's MCP endpoints."""
+"""Importing `module:app`, reading its declarations, and finding its MCP endpoints."""
 
+import asyncio
 import inspect
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import typer
@@ -19,12 +20,17 @@ from starlette.types import ASGIApp
 from .._call.server import MountedEndpoint, Server
 from .._fastapi import Inclusion, inclusions, route_contexts
 from .._transport.endpoint import EntryRoute
+from .._transport.in_process import running
+from .terminal import say, stdout_reserved
+
+T = TypeVar("T")
 
 Target = Annotated[str, typer.Argument(metavar="MODULE:APP", help="The app, as in main:app.", show_default=False)]
 AppDir = Annotated[Path, typer.Option(help="The directory to import the module from.", file_okay=False)]
 EndpointPath = Annotated[
     str | None, typer.Option("--path", help="The endpoint, if the app has several or its path has parameters.")
 ]
+Lifespan = Annotated[bool, typer.Option("--lifespan", help="Run the app's lifespan, to include what start-up adds.")]
 
 _MAX_WRAPPERS = 100
 
@@ -161,3 +167,22 @@ def split_url(url: str, option: str) -> tuple[str, str]:
             return origin, url.removeprefix(origin).partition("#")[0]
     message = "Give a scheme and a host, without credentials, as in https://api.example.com."
     raise typer.BadParameter(message, param_hint=option)
+
+
+def read_app(target: str, app_dir: Path, read: Callable[[ASGIApp], T], *, lifespan: bool = False) -> T:
+    """Import the app and return `read(app)`. An invalid declaration ends the command with status 1."""
+
+    def checked() -> T:
+        try:
+            return read(app)
+        except (TypeError, ValueError) as mistake:
+            say(f"error: {mistake}")
+            raise typer.Exit(1) from None
+
+    async def while_running() -> T:
+        async with running(app):
+            return checked()
+
+    with stdout_reserved():
+        app = load_app(target, app_dir)
+        return asyncio.run(while_running()) if lifespan else checked()

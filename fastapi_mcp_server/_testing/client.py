@@ -21,7 +21,7 @@ from .._protocol.errors import HEADER_MISMATCH
 from .._protocol.param_headers import find_mirrors, mirrored_headers
 from .._protocol.versions import STATELESS, ProtocolVersion
 from .._transport.endpoint import EntryRoute
-from .._transport.in_process import HttpExchange, running
+from .._transport.in_process import JSON_RPC_HEADERS, HttpExchange, disconnect_all, running
 from .replies import AsyncOpenCall, McpReply, OnMessage, SendCancel
 
 Headers = Mapping[str, str | None]
@@ -95,12 +95,7 @@ class AsyncMcpTestClient:
 
     async def __aexit__(self, *exception: object) -> None:
         async with self._stack:
-            tasks = [exchange.task for exchange in self._open]
-            for exchange in list(self._open):
-                exchange.disconnect()
-            if tasks and (stuck := (await asyncio.wait(tasks, timeout=min(self._timeout, 2)))[1]):
-                for task in stuck:
-                    task.cancel()
+            if stuck := await disconnect_all(self._open, min(self._timeout, 2)):
                 await asyncio.wait(stuck, timeout=self._timeout)
         self._state = None
 
@@ -277,8 +272,7 @@ class AsyncMcpTestClient:
     ) -> AsyncOpenCall:
         if self._state is None:
             raise RuntimeError("Use the test client in a `with` block, so that the app's lifespan runs.")
-        defaults = {"accept": "application/json, text/event-stream", "content-type": "application/json"}
-        merged = compact(**{**defaults, **_lower(self.headers), **headers})
+        merged = compact(**{**JSON_RPC_HEADERS, **_lower(self.headers), **headers})
         content = body if isinstance(body, bytes) else json.dumps(body, default=jsonable_encoder).encode()
         exchange = HttpExchange(self._app, self._state, method, self._url, merged, content)
         self._open.add(exchange)

@@ -19,7 +19,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
-from ._background import invoke
+from ._handlers import invoke
 from ._operation import current
 
 Token: TypeAlias = str | Callable[[], str | Awaitable[str | None] | None]

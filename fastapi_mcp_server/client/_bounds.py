@@ -5,10 +5,10 @@ import codecs
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, Self
+from typing import Any
 
 import anyio
-from anyio.abc import TaskGroup
+from anyio.abc import AsyncResource, TaskGroup
 from mcp import StdioServerParameters, types
 from mcp.client import Transport
 from mcp.shared.message import SessionMessage
@@ -28,7 +28,7 @@ _on_long_line: ContextVar[Callable[[McpTransportError], None]] = ContextVar("on_
 def with_bounded_lines(
     command: StdioServerParameters, on_long_line: Callable[[McpTransportError], None]
 ) -> StdioServerParameters:
-    """The command, for the current task to connect to. The SDK shows a line's parts only to the encoding's decoder."""
+    """The command, with an encoding that counts each line's bytes: only the decoder sees a line before it ends."""
     _on_long_line.set(on_long_line)
     return command.model_copy(update={"encoding": _CODEC_PREFIX + command.encoding})
 
@@ -64,7 +64,7 @@ async def with_bounded_writes(transport: Transport) -> AsyncIterator[Any]:
             background.cancel_scope.cancel()
 
 
-class _Writer:
+class _Writer(AsyncResource):
     """The stream to a server that may send requests, such as pings, faster than it reads their responses."""
 
     def __init__(self, stream: Any, background: TaskGroup) -> None:
@@ -103,9 +103,3 @@ class _Writer:
 
     async def aclose(self) -> None:
         await self._stream.aclose()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *exception: object) -> None:
-        await self.aclose()

@@ -10,9 +10,9 @@ from typing import Any, Literal, TypeAlias
 from mcp import Client, types
 
 from .._log import logger
-from ._background import Background, invoke
-from ._connection import Connection, is_stateless
+from ._connection import Background, Connection, is_stateless
 from ._errors import McpClientError, McpProtocolError
+from ._handlers import invoke
 
 Kind: TypeAlias = Literal["tools", "prompts", "resources", "resource"]
 Listener: TypeAlias = Callable[[Any], object]
@@ -34,7 +34,7 @@ class _Topic:
     fetch: Callable[[], Awaitable[Any]]
     value: Any = None
     changed: asyncio.Event = field(default_factory=asyncio.Event)
-    listeners: dict[Listener, tuple[asyncio.Event, asyncio.Task[None]]] = field(default_factory=dict)
+    listeners: dict[Listener, asyncio.Event] = field(default_factory=dict)
     tasks: list[asyncio.Task[None]] = field(default_factory=list)
 
 
@@ -59,18 +59,14 @@ class Changes:
                     raise
                 topic.tasks.append(self._background.start(self._refetch(topic)))
             if listener not in topic.listeners:
-                updated = asyncio.Event()
-                topic.listeners[listener] = (
-                    updated,
-                    self._background.start(self._deliver(topic, listener, updated)),
-                )
+                updated = topic.listeners[listener] = asyncio.Event()
+                self._background.start(self._deliver(topic, listener, updated))
 
     async def remove(self, listener: Listener) -> None:
         async with self._lock:
             for topic in [topic for topic in self._topics.values() if listener in topic.listeners]:
-                updated, _ = topic.listeners.pop(listener)
                 # Wakes the delivery task to end it. Canceling would break a listener that removes itself.
-                updated.set()
+                topic.listeners.pop(listener).set()
                 if not topic.listeners:
                     self._drop(topic)
                     if topic.kind == "resource":
@@ -163,13 +159,13 @@ class Changes:
                 delay = min(delay * 2, _RETRY_RANGE[1])
                 continue
             delay = _RETRY_RANGE[0]
-            for updated, _ in topic.listeners.values():
+            for updated in topic.listeners.values():
                 updated.set()
 
     async def _deliver(self, topic: _Topic, listener: Listener, updated: asyncio.Event) -> None:
         while True:
             await updated.wait()
-            if listener not in topic.listeners or topic.listeners[listener][0] is not updated:
+            if topic.listeners.get(listener) is not updated:
                 return
             updated.clear()
             try:

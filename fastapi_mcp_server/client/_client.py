@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from importlib.metadata import version
@@ -14,6 +13,7 @@ from mcp.client import ClientExtension, Transport, advertise
 from pydantic_core import to_jsonable_python
 
 from .._catalog.ui import APPS, VIEW_TYPE
+from .._settings import expect_number
 from . import _tasks
 from ._auth import Auth
 from ._changes import Changes
@@ -75,7 +75,8 @@ class McpClient:
         lifespan: bool = True,
         client_info: types.Implementation | None = None,
     ) -> None:
-        check_seconds(timeout=timeout, task_timeout=task_timeout)
+        expect_number("timeout=", timeout)
+        expect_number("task_timeout=", task_timeout)
         if mode not in ("auto", "legacy"):
             raise ValueError(f"mode= is 'auto' or 'legacy', not {mode!r}.")
         self._connection = Connection(Connector(target, headers, auth, transport, path, lifespan), self._build, timeout)
@@ -106,8 +107,11 @@ class McpClient:
             cache=None,  # The SDK's cache would not notice a token callback switching users.
             # The SDK would list tools after the call, and lose the result if listing failed.
             validate_tool_results=False,
-            **self._handlers.callbacks(),
+            **self._callbacks(),
         )
+
+    def _callbacks(self) -> dict[str, Any]:
+        return self._handlers.callbacks()
 
     async def __aenter__(self) -> Self:
         if self._stack is not None:
@@ -248,7 +252,6 @@ class McpClient:
         report: Report | None,
         on_question: OnQuestion,
     ) -> types.CallToolResult | str:
-        check_seconds(timeout=timeout)
         name, values = _as_json([name, dict(arguments or {})])
 
         async def call(client: Client) -> types.CallToolResult | str:
@@ -280,6 +283,8 @@ class McpClient:
             on_question: Replaces the client's `on_question` for this call.
             timeout: Replaces the client's `timeout` for this call.
         """
+        if timeout is not None:
+            expect_number("timeout=", timeout)
         callback = self._on_question(on_question)
         async with reporting(on_progress) as report:
             outcome = await self._start(name, arguments, timeout, report, callback)
@@ -287,7 +292,7 @@ class McpClient:
                 try:
                     outcome = await _tasks.follow(self._connection, outcome, self._task_timeout, report, callback)
                 except BaseException as error:
-                    # The caller never gets the task's id, so could not resume it.
+                    # Only a McpClientError carries the task's id. Without it, nobody could resume the task.
                     if not isinstance(error, McpClientError):
                         await self._cancel_quietly(str(outcome))
                     raise
@@ -317,13 +322,13 @@ class McpClient:
 
         Pass whatever `start_task` returned. A finished result is returned unchanged.
         """
-        check_seconds(timeout=timeout)
+        timeout = self._task_timeout if timeout is None else timeout
+        expect_number("timeout=", timeout)
         if isinstance(task_id, types.CallToolResult):
             return task_id
         _as_json(task_id)
         async with reporting(on_progress) as report:
-            seconds = timeout or self._task_timeout
-            return await _tasks.follow(self._connection, task_id, seconds, report, self._on_question(on_question))
+            return await _tasks.follow(self._connection, task_id, timeout, report, self._on_question(on_question))
 
     async def cancel_task(self, task_id: str) -> None:
         """Ask the server to stop a task. If it does, the task's result is an error that says so."""
@@ -369,9 +374,3 @@ def _as_json(arguments: object) -> Any:
     except ValueError as error:
         raise ValueError(f"The arguments cannot be sent as JSON: {error}") from None
     return values
-
-
-def check_seconds(**values: float | None) -> None:
-    for name, value in values.items():
-        if value is not None and not 0 < value < math.inf:
-            raise ValueError(f"{name}= must be a positive, finite number of seconds, not {value!r}.")

@@ -5,7 +5,8 @@ background task, and callers get an exception instead of being canceled.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from contextvars import Context
 from typing import Any, TypeVar
 
 import anyio
@@ -14,7 +15,6 @@ from mcp.client import Transport
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from .._log import logger
-from ._background import Background
 from ._errors import McpAuthRequired, McpTimeout, McpTransportError, translate
 from ._operation import Operation, current
 from ._targets import Connector, TransportKind
@@ -32,6 +32,35 @@ def is_stateless(client: Client) -> bool:
 
 def _interrupted(operation: Operation, timeout_error: McpTimeout) -> BaseException:
     return timeout_error if operation.error_response is None else translate(TimeoutError(), operation.error_response)
+
+
+class Background:
+    """A set of asyncio tasks. Unlike a task group, any task can add to it or cancel it."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work, context=Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def join(self) -> None:
+        """Wait for every task, even if canceled meanwhile: returning early could leave a child process running."""
+        canceled = None
+        with anyio.CancelScope(shield=True):
+            while self._tasks:
+                try:
+                    await asyncio.wait(self._tasks)
+                except asyncio.CancelledError as error:
+                    canceled = error
+        if canceled:
+            raise canceled
 
 
 class ConnectionAttempt:
@@ -117,13 +146,11 @@ class Connection:
                         if attempt.handshake_done.is_set():
                             logger.debug("The connection to an MCP server broke.", exc_info=True)
                             return
-                        error = self.connector.failure or translate(raised, handshake.error_response)
+                        response = handshake.error_response
+                        error = self.connector.failure or translate(raised, response)
                         if failure is None or isinstance(error, McpAuthRequired):
                             failure = error
-                        if (
-                            handshake.error_response is None
-                            or handshake.error_response.status_code not in _MAYBE_OLD_SSE
-                        ):
+                        if response is None or response.status_code not in _MAYBE_OLD_SSE:
                             return
         finally:
             handshake.stop_clock()

@@ -1,18 +1,19 @@
 """Callbacks for what a server sends during a call: questions, sampling, a request for roots, and progress."""
 
 import asyncio
+import inspect
 import os
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import anyio
 from mcp import types
-from mcp.client import ClientRequestContext
 
 from .._log import logger
-from ._background import invoke
 from ._operation import Operation, current
 
 T = TypeVar("T")
@@ -27,6 +28,16 @@ RootLike: TypeAlias = str | os.PathLike[str] | types.Root
 RootsProvider: TypeAlias = Callable[[], Iterable[RootLike] | Awaitable[Iterable[RootLike]]]
 
 _MAX_QUEUED_REPORTS = 256  # If the progress callback falls further behind, the oldest reports are dropped.
+
+
+async def invoke(callback: Callable[..., T | Awaitable[T]], *arguments: Any) -> T:
+    """As in FastAPI, a `def` runs in a thread. So it may block, and may use a `SyncMcpClient`."""
+    if inspect.iscoroutinefunction(callback):
+        value: Any = callback(*arguments)
+    else:
+        value = await anyio.to_thread.run_sync(callback, *arguments, abandon_on_cancel=True)
+    result: T = await value if inspect.isawaitable(value) else value
+    return result
 
 
 class Handlers:
@@ -49,9 +60,9 @@ class Handlers:
     def callbacks(self) -> dict[str, Any]:
         """Keyword arguments for the SDK's client, which declares a capability for each that is not None."""
         return {
-            "elicitation_callback": self._question if self.on_question else None,
-            "sampling_callback": self._sample if self._on_sampling else None,
-            "list_roots_callback": self._list_roots if self._roots is not None else None,
+            "elicitation_callback": partial(self._answer, self._question) if self.on_question else None,
+            "sampling_callback": partial(self._answer, self._sample) if self._on_sampling else None,
+            "list_roots_callback": partial(self._answer, self._list_roots) if self._roots is not None else None,
         }
 
     def _possible_callers(self) -> list[Operation]:
@@ -61,14 +72,16 @@ class Handlers:
             return [operation]
         return [operation for operation in self._operations if operation.on_question]
 
-    async def _run_callback(self, answer: Awaitable[T]) -> T | types.ErrorData:
-        """Await a callback with the timeout paused. Its exception goes to the caller, never to the server."""
+    async def _answer(
+        self, callback: Callable[..., Awaitable[T]], context: object, *params: Any
+    ) -> T | types.ErrorData:
+        """Run a callback with the timeout paused. Its exception goes to the caller, never to the server."""
         callers = self._possible_callers()
         with ExitStack() as stack:
             for operation in callers:
                 stack.enter_context(operation.paused())
             try:
-                return await answer
+                return await callback(*params)
             except Exception as error:
                 if len(callers) == 1:
                     callers[0].forced_error = error
@@ -76,44 +89,32 @@ class Handlers:
                     logger.exception("A handler for an MCP server's request failed.")
                 return types.ErrorData(code=types.INTERNAL_ERROR, message="The client could not answer.")
 
-    async def _question(
-        self, context: ClientRequestContext, params: types.ElicitRequestParams
-    ) -> types.ElicitResult | types.ErrorData:
+    async def _question(self, params: types.ElicitRequestParams) -> types.ElicitResult:
         handlers = [operation.on_question for operation in self._possible_callers()]
         # Concurrent calls may belong to different users, so an ambiguous question goes to the client's own callback.
         handler = handlers[0] if handlers and all(other == handlers[0] for other in handlers) else None
+        answer = await invoke(handler or self.on_question or decline, params)
+        if isinstance(answer, types.ElicitResult):
+            return answer
+        if answer is None or answer is False:
+            return types.ElicitResult(action="decline")
+        if answer is True:
+            return types.ElicitResult(action="accept", content={} if params.mode == "form" else None)
+        return types.ElicitResult(action="accept", content=dict(answer))
 
-        async def ask() -> types.ElicitResult:
-            answer = await invoke(handler or self.on_question or decline, params)
-            if isinstance(answer, types.ElicitResult):
-                return answer
-            if answer is None or answer is False:
-                return types.ElicitResult(action="decline")
-            if answer is True:
-                return types.ElicitResult(action="accept", content={} if params.mode == "form" else None)
-            return types.ElicitResult(action="accept", content=dict(answer))
+    async def _sample(self, params: types.CreateMessageRequestParams) -> SamplingReply:
+        assert self._on_sampling
+        reply: SamplingReply = await invoke(self._on_sampling, params)
+        if isinstance(reply, str):
+            text = types.TextContent(type="text", text=reply)
+            return types.CreateMessageResult(role="assistant", content=text, model="unknown", stop_reason="endTurn")
+        return reply
 
-        return await self._run_callback(ask())
-
-    async def _sample(self, context: ClientRequestContext, params: types.CreateMessageRequestParams) -> Any:
-        async def sample() -> SamplingReply:
-            assert self._on_sampling
-            reply: SamplingReply = await invoke(self._on_sampling, params)
-            if isinstance(reply, str):
-                text = types.TextContent(type="text", text=reply)
-                return types.CreateMessageResult(role="assistant", content=text, model="unknown", stop_reason="endTurn")
-            return reply
-
-        return await self._run_callback(sample())
-
-    async def _list_roots(self, context: ClientRequestContext) -> types.ListRootsResult | types.ErrorData:
-        async def collect() -> types.ListRootsResult:
-            found: list[RootLike] = []
-            for entry in self._roots or ():
-                found += await invoke(entry) if callable(entry) else [entry]
-            return types.ListRootsResult(roots=list({str(root.uri): root for root in map(_root, found)}.values()))
-
-        return await self._run_callback(collect())
+    async def _list_roots(self) -> types.ListRootsResult:
+        found: list[RootLike] = []
+        for entry in self._roots or ():
+            found += await invoke(entry) if callable(entry) else [entry]
+        return types.ListRootsResult(roots=list({str(root.uri): root for root in map(_root, found)}.values()))
 
 
 async def decline(question: types.ElicitRequestParams) -> None:

@@ -10,8 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from mcp import Client, MCPError, StdioServerParameters, types
-from mcp.client import Transport
+from mcp import Client, MCPError, types
 from mcp.types.methods import parse_server_result
 from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import to_json
@@ -24,11 +23,10 @@ from .._protocol.questions import ELICIT, LIST_ROOTS, SAMPLE
 from ._bounds import MAX_MESSAGE_BYTES
 from ._changes import Kind
 from ._client import McpClient
-from ._config import McpServerConfig
+from ._config import McpServerConfig, client_options
 from ._connection import is_stateless
 from ._errors import McpProtocolError, McpTransportError
 from ._operation import current
-from ._targets import TransportKind
 
 _Request = types.Request[JsonObject, str]
 _JSON: TypeAdapter[Any] = TypeAdapter(JsonObject)
@@ -75,20 +73,8 @@ class RelayClient(McpClient):
     def __init__(
         self, config: McpServerConfig, credentials: Mapping[str, str], capabilities: Collection[str], timeout: float
     ) -> None:
-        names = {name.lower() for name in credentials}
-        headers = {name: value for name, value in config.headers.items() if name.lower() not in names}
-        super().__init__(
-            config.url
-            or StdioServerParameters(
-                command=config.command or "", args=config.args, env={**config.env, **credentials}, cwd=config.cwd
-            ),
-            headers={**headers, **credentials} if config.url else None,
-            timeout=timeout,
-            apps="views" in capabilities,
-            tasks=False,
-            transport=config.transport,
-            mode=config.mode,
-        )
+        options = client_options(config, credentials)
+        super().__init__(**options, timeout=timeout, apps="views" in capabilities, tasks=False)
         self._name = config.id
         self._capabilities = capabilities
         self._last_warning: dict[str, str] = {}
@@ -96,26 +82,20 @@ class RelayClient(McpClient):
         self.exchanges: dict[Exchange, None] = {}
         """The requests in flight, oldest first."""
 
-    def _build(self, transport: Transport, transport_kind: TransportKind) -> Client:
+    def _callbacks(self) -> dict[str, Any]:
         def declared(group: str, *members: str) -> JsonObject:
             return {member: {} for member in members if f"{group}.{member}" in self._capabilities}
 
         modes = declared("elicitation", "form", "url")
-        return Client(
-            transport,
-            mode="legacy" if transport_kind == "sse" else self._mode,
-            client_info=self._info,
-            extensions=self._extensions,
-            message_handler=self._on_notification,
-            middleware=[self._without_invalid_entries],
-            logging_callback=self._on_log,
-            cache=None,
-            elicitation_callback=partial(self._ask, ELICIT) if modes else None,
-            elicitation_capabilities=types.ElicitationCapability(**modes) if modes else None,
-            sampling_callback=partial(self._ask, SAMPLE) if "sampling" in self._capabilities else None,
-            sampling_capabilities=types.SamplingCapability(**declared("sampling", "tools")),
-            list_roots_callback=partial(self._ask, LIST_ROOTS) if "roots" in self._capabilities else None,
-        )
+        return {
+            "middleware": [self._without_invalid_entries],
+            "logging_callback": self._on_log,
+            "elicitation_callback": partial(self._ask, ELICIT) if modes else None,
+            "elicitation_capabilities": types.ElicitationCapability(**modes) if modes else None,
+            "sampling_callback": partial(self._ask, SAMPLE) if "sampling" in self._capabilities else None,
+            "sampling_capabilities": types.SamplingCapability(**declared("sampling", "tools")),
+            "list_roots_callback": partial(self._ask, LIST_ROOTS) if "roots" in self._capabilities else None,
+        }
 
     async def _without_invalid_entries(self, message: Any, call_next: Callable[[Any], Awaitable[Any]]) -> Any:
         """The SDK refuses a whole list for one entry that breaks the specification."""
@@ -208,7 +188,7 @@ class RelayClient(McpClient):
             except MCPError as error:
                 operation = current.get()
                 assert operation is not None
-                # The SDK makes up these errors. They are not about the caller's request, and can name the address.
+                # The SDK raises these for a response that is not MCP. Their text can reveal the server's address.
                 if error.code == PARSE_ERROR or (error.code == INVALID_REQUEST and operation.got_other_content):
                     raise McpTransportError(error.message) from None
                 is_refused = error.code == HEADER_MISMATCH and operation.error_response is not None

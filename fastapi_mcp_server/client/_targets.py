@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from contextvars import Context
 from typing import Any, Literal, TextIO, TypeAlias, cast
 from urllib.parse import urlsplit
 
@@ -18,8 +19,8 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from starlette.types import ASGIApp
 
-from .._transport.in_process import running
-from ._asgi import AppTransport
+from .._log import logger
+from .._transport.in_process import HttpExchange, disconnect_all, running
 from ._auth import Auth, http_auth
 from ._bounds import MAX_MESSAGE_BYTES, with_bounded_lines, with_bounded_writes
 from ._errors import McpTransportError
@@ -28,8 +29,54 @@ from ._operation import current
 Target: TypeAlias = str | Sequence[str | os.PathLike[str]] | StdioServerParameters | ASGIApp
 TransportKind: TypeAlias = Literal["http", "sse", "stdio"]
 
+_GRACE = 10.0  # Seconds for disconnected requests to roll back before the app's lifespan ends.
 _MAX_CONNECTIONS = 512  # Each call and each subscription holds an HTTP connection.
 _HEADER_VALUE = re.compile(r"(?:[!-~]+(?:[ \t]+[!-~]+)*)?")
+
+
+class _AppBody(httpx2.AsyncByteStream):
+    def __init__(self, exchange: HttpExchange) -> None:
+        self._exchange = exchange
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while (chunk := await self._exchange.read()) is not None:
+                yield chunk
+        finally:
+            self._exchange.disconnect()
+
+    async def aclose(self) -> None:
+        self._exchange.disconnect()
+
+
+class _AppTransport(httpx2.AsyncBaseTransport):
+    """Calls an ASGI app. Unlike httpx2's `ASGITransport`, it streams responses and reports disconnects."""
+
+    def __init__(self, app: ASGIApp, state: dict[str, Any]) -> None:
+        self._app = app
+        self._state = state
+        self._open: set[HttpExchange] = set()
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        arguments = (self._app, self._state, request.method, str(request.url), request.headers, await request.aread())
+        # As over a real socket, the app sees none of the caller's context variables.
+        exchange = Context().run(lambda: HttpExchange(*arguments))
+        self._open.add(exchange)
+        exchange.task.add_done_callback(lambda _: self._finished(exchange))
+        try:
+            await exchange.started()
+        except BaseException:
+            exchange.disconnect()
+            raise
+        return httpx2.Response(exchange.status or 500, headers=exchange.headers.raw, stream=_AppBody(exchange))
+
+    def _finished(self, exchange: HttpExchange) -> None:
+        self._open.discard(exchange)
+        if not exchange.task.cancelled() and (error := exchange.task.exception()):
+            logger.error("The app raised an exception.", exc_info=error)
+
+    async def drain(self) -> None:
+        await disconnect_all(self._open, _GRACE)
 
 
 def check_url(url: str) -> str:
@@ -85,7 +132,7 @@ class Connector:
             raise ValueError(f"transport= is 'auto', 'http' or 'sse', not {transport!r}.")
         self.transport_kinds: list[TransportKind] = ["http", "sse"] if transport == "auto" else [transport]
         self._app: ASGIApp | None = None
-        self._in_process: AppTransport | None = None
+        self._in_process: _AppTransport | None = None
         self._lifespan = lifespan
         if isinstance(target, str):
             self._url = check_url(target)
@@ -109,32 +156,26 @@ class Connector:
         async with AsyncExitStack() as stack:
             if self._app is not None:
                 state = await stack.enter_async_context(running(self._app)) if self._lifespan else {}
-                self._in_process = AppTransport(self._app, state)
+                self._in_process = _AppTransport(self._app, state)
                 stack.push_async_callback(self._in_process.drain)
             yield
 
-    def transport(self, kind: TransportKind) -> Transport:
-        self.session_stream, self.failure, self._kind = None, None, kind
-        return with_bounded_writes(self._sdk_transport())
-
-    def _sdk_transport(self) -> Transport:
-        if self._kind == "stdio":
-            command = with_bounded_lines(self._command, lambda error: setattr(self, "failure", error))
-            # A replaced `sys.stderr`, as in a notebook, has no descriptor to give to a child.
-            return stdio_client(command, sys.__stderr__ or cast(TextIO, subprocess.DEVNULL))
-        if self._kind == "sse":
-            return sse_client(self._url, httpx_client_factory=self._http, max_sse_event_size=MAX_MESSAGE_BYTES)
-        return self._streamable()
-
     @asynccontextmanager
-    async def _streamable(self) -> AsyncIterator[Any]:
-        async with (
-            self._http() as http,
-            streamable_http_client(
-                self._url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
-            ) as streams,
-        ):
-            yield streams
+    async def transport(self, kind: TransportKind) -> AsyncIterator[Any]:
+        self.session_stream, self.failure, self._kind = None, None, kind
+        async with AsyncExitStack() as stack:
+            if kind == "stdio":
+                command = with_bounded_lines(self._command, lambda error: setattr(self, "failure", error))
+                # A replaced `sys.stderr`, as in a notebook, has no descriptor to give to a child.
+                transport: Transport = stdio_client(command, sys.__stderr__ or cast(TextIO, subprocess.DEVNULL))
+            elif kind == "sse":
+                transport = sse_client(self._url, httpx_client_factory=self._http, max_sse_event_size=MAX_MESSAGE_BYTES)
+            else:
+                http = await stack.enter_async_context(self._http())
+                transport = streamable_http_client(
+                    self._url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES, keep_open_on_network_error=True
+                )
+            yield await stack.enter_async_context(with_bounded_writes(transport))
 
     def _http(self, headers: object = None, timeout: object = None, auth: object = None) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(

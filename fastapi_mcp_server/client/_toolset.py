@@ -1,31 +1,39 @@
-"""Many servers as one list of tools."""
+"""Many servers as one list of tools, with names and definitions that model providers accept."""
 
 import asyncio
+import hashlib
+import json
 import os
+import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Self, TypeAlias
 
-from mcp import StdioServerParameters, types
+from mcp import types
 
 from .._log import logger
+from .._settings import expect_number
 from ._auth import Auth, OAuth
-from ._background import Background, invoke
-from ._client import McpClient, check_seconds
-from ._config import McpServerConfig, allows_tool
-from ._config_file import read_servers
-from ._definitions import FORMATS, Format, is_for_models, may_own, qualified_name
+from ._client import McpClient
+from ._config import McpServerConfig, allows_tool, client_options, read_servers
+from ._connection import Background
 from ._errors import McpAuthRequired, McpTimeout
-from ._handlers import OnProgress, OnQuestion, decline
-from ._targets import Target
+from ._handlers import OnProgress, OnQuestion, decline, invoke
 from ._tasks import failed
 
 Approve: TypeAlias = Callable[[McpServerConfig, types.Tool, dict[str, Any]], bool | Awaitable[bool]]
 State: TypeAlias = Literal["pending", "ready", "failed", "auth_required", "disabled"]
+Format: TypeAlias = Literal["mcp", "openai", "openai-responses", "anthropic"]
 
 _RETRY_AFTER = 30.0  # Seconds before a failed server is tried again, so that not every request waits for it.
+_MAX_NAME = 64
+_DIGEST_LENGTH = 10
+_FORBIDDEN = re.compile(r"[^A-Za-z0-9_-]")
+_DIGEST_SUFFIX = re.compile(rf"_[0-9a-f]{{{_DIGEST_LENGTH}}}\Z")
+_MAX_SERVER_PART = 20  # The server id's share of a shortened name, which leaves most of the room to the tool.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,9 +111,10 @@ class McpToolset:
         call_timeout: float = 60,
         cache_lifetime: float = 300,
     ) -> None:
-        check_seconds(timeout=timeout, call_timeout=call_timeout, cache_lifetime=cache_lifetime)
+        expect_number("timeout=", timeout)
+        expect_number("call_timeout=", call_timeout)
+        expect_number("cache_lifetime=", cache_lifetime)
         self._approve = approve
-        self._on_question = on_question or decline
         self._timeout, self._call_timeout, self._cache_lifetime = timeout, call_timeout, cache_lifetime
         self._servers: dict[str, _Server] = {}
         self._background = Background()
@@ -118,7 +127,9 @@ class McpToolset:
             if config.enabled and config.auth in ("token", "oauth") and auth is None:
                 needed = "oauth=OAuth(...)" if config.auth == "oauth" else f"tokens={{{config.id!r}: ...}}"
                 raise ValueError(f"Server {config.id!r} has auth={config.auth!r}, so the toolset needs {needed}.")
-            self._servers[config.id] = _Server(config, self._connector(config, auth))
+            options = client_options(config, {})
+            connect = partial(McpClient, **options, auth=auth, timeout=timeout, on_question=on_question or decline)
+            self._servers[config.id] = _Server(config, connect)
 
         errors = {}
         if isinstance(servers, Mapping | str | os.PathLike):
@@ -127,20 +138,6 @@ class McpToolset:
             for config in servers:
                 add(config)
         self._unusable = {id_: ServerStatus(state="failed", error=error) for id_, error in errors.items()}
-
-    def _connector(self, config: McpServerConfig, auth: Auth | None) -> Callable[[], McpClient]:
-        target: Target = config.url or StdioServerParameters(
-            command=config.command or "", args=config.args, env=config.env, cwd=config.cwd
-        )
-        return lambda: McpClient(
-            target,
-            headers=config.headers,
-            auth=auth,
-            timeout=self._timeout,
-            on_question=self._on_question,
-            transport=config.transport,
-            mode=config.mode,
-        )
 
     async def __aenter__(self) -> Self:
         if self._is_open:
@@ -217,8 +214,8 @@ class McpToolset:
             state: State = "auth_required" if isinstance(outcome, McpAuthRequired) else "failed"
             server.tools, server.status = {}, ServerStatus(state=state, error=outcome)
         else:
-            offered = [tool for tool in outcome if allows_tool(config, tool.name) and is_for_models(tool)]
-            server.tools = {qualified_name(config.id, tool.name): tool for tool in offered}
+            offered = [tool for tool in outcome if allows_tool(config, tool.name) and _is_for_models(tool)]
+            server.tools = {_qualified_name(config.id, tool.name): tool for tool in offered}
             server.status = ServerStatus(state="ready", tool_count=len(server.tools))
         if not server.is_outdated:
             lifetime = min(_RETRY_AFTER, self._cache_lifetime) if server.status.error else self._cache_lifetime
@@ -235,9 +232,9 @@ class McpToolset:
 
     async def definitions(self, format: Format = "mcp") -> list[dict[str, Any]]:
         """The tools as JSON: `"mcp"`, `"anthropic"`, `"openai"` (Chat Completions) or `"openai-responses"`."""
-        if format not in FORMATS:
-            raise ValueError(f"The format is one of {', '.join(FORMATS)}, not {format!r}.")
-        return [FORMATS[format](tool) for tool in await self.list_tools()]
+        if format not in _FORMATS:
+            raise ValueError(f"The format is one of {', '.join(_FORMATS)}, not {format!r}.")
+        return [_FORMATS[format](tool) for tool in await self.list_tools()]
 
     async def call_tool(
         self,
@@ -252,7 +249,7 @@ class McpToolset:
 
         An unknown name and a refusal are results with `is_error`, for the model to read. Raises `McpClientError`.
         """
-        candidates = [server for server in self._servers.values() if may_own(server.config.id, name)]
+        candidates = [server for server in self._servers.values() if _may_own(server.config.id, name)]
         await self._update([server for server in candidates if name in server.tools] or candidates)
         server = next((server for server in candidates if name in server.tools), None)
         if server is None or server.client is None:
@@ -273,3 +270,39 @@ def _needs_approval(config: McpServerConfig, tool: types.Tool) -> bool:
     if config.approval == "unless_read_only":
         return not (tool.annotations and tool.annotations.read_only_hint)
     return config.approval == "always"
+
+
+def _qualified_name(server: str, tool: str) -> str:
+    """`<server>__<tool>`, shortened if needed. The name does not depend on which other tools exist."""
+    name = f"{server}__{tool}"
+    is_ambiguous = name.index("__") != len(server) or _DIGEST_SUFFIX.search(name)
+    if len(name) <= _MAX_NAME and not is_ambiguous and not _FORBIDDEN.search(name):
+        return name
+    digest = hashlib.sha256(json.dumps([server, tool]).encode()).hexdigest()[:_DIGEST_LENGTH]
+    readable = _FORBIDDEN.sub("_", f"{server[:_MAX_SERVER_PART]}__{tool}")
+    return f"{readable[: _MAX_NAME - _DIGEST_LENGTH - 1]}_{digest}"
+
+
+def _may_own(server: str, name: str) -> bool:
+    """Whether `_qualified_name` can give this name to one of the server's tools."""
+    return name.startswith((f"{server}__", _FORBIDDEN.sub("_", f"{server[:_MAX_SERVER_PART]}__")))
+
+
+def _function(tool: types.Tool, schema_key: str) -> dict[str, Any]:
+    schema = {"type": "object", "properties": {}, **tool.input_schema}  # OpenAI refuses one without properties.
+    return {"name": tool.name, "description": tool.description or tool.title or "", schema_key: schema}
+
+
+_FORMATS: dict[Format, Callable[[types.Tool], dict[str, Any]]] = {
+    "mcp": lambda tool: tool.model_dump(by_alias=True, mode="json", exclude_none=True),
+    "openai": lambda tool: {"type": "function", "function": _function(tool, "parameters")},
+    "openai-responses": lambda tool: {"type": "function", **_function(tool, "parameters"), "strict": False},
+    "anthropic": lambda tool: _function(tool, "input_schema"),
+}
+
+
+def _is_for_models(tool: types.Tool) -> bool:
+    """False for a tool that only an MCP Apps view may call."""
+    ui = (tool.meta or {}).get("ui")
+    visibility = ui.get("visibility") if isinstance(ui, dict) else None
+    return not isinstance(visibility, list) or "model" in visibility

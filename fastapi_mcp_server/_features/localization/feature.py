@@ -1,7 +1,6 @@
 """Chooses each call's locale, and translates what the server publishes into it."""
 
 import inspect
-import math
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -20,6 +19,7 @@ from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import INTERNAL_ERROR, McpError
 from ..._schema.json_schema import children
+from ..._settings import expect_number
 from .translations import Translations, best_match, requested_languages
 
 _TEXTS = ("title", "description", "instructions")
@@ -57,8 +57,8 @@ class Localization:
             raise TypeError("Localization.locale takes a dependency. For the language of your code, use source_locale.")
         if self.on_error not in ("fallback", "fail"):
             raise ValueError(f"Localization.on_error must be 'fallback' or 'fail', not {self.on_error!r}.")
-        if not (0 < self.timeout < math.inf and 0 <= self.max_cache_bytes < math.inf):
-            raise ValueError("Localization needs a positive timeout, and a finite max_cache_bytes of 0 or more.")
+        expect_number("Localization.timeout", self.timeout)
+        expect_number("Localization.max_cache_bytes", self.max_cache_bytes, or_zero=True)
 
 
 def places(document: JsonObject) -> Iterator[tuple[JsonObject, str]]:

@@ -1,4 +1,7 @@
-"""gettext's text format, which the standard library neither reads nor writes."""
+"""gettext's text format, which the standard library neither reads nor writes.
+
+polib 1.2 is not used: without an error, it leaves octal escapes undecoded and cuts a text that lacks its last quote.
+"""
 
 import codecs
 import re
