@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from inspect import cleandoc
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaMode, JsonSchemaValue, JsonSchemaWarningKind
@@ -284,11 +284,98 @@ def normalize(schema: JsonObject, mode: JsonSchemaMode) -> JsonObject:
             node["properties"] = {name: _as_optional(item) for name, item in node["properties"].items()}
         return node
 
-    schema = inline(schema)
+    schema = inline(_require_tags(schema) if mode == "validation" else schema)
     published = simplify(schema)
     if "$defs" in schema:
         published["$defs"] = {name: simplify(body) for name, body in schema["$defs"].items()}
     return published
+
+
+def _require_tags(schema: JsonObject) -> JsonObject:
+    """Require the tags that choose a union's variant. Pydantic leaves out a tag that has a default, and then refuses a
+    value without it, or takes that value for the wrong variant. The same model outside a union stays as it is."""
+    definitions = dict(schema.get("$defs", {}))
+    wanted: dict[int, tuple[str, ...]] = {}  # By the id of a branch.
+    for node in all_nodes(schema):
+        for branch, tag in _missing_tags(node, definitions) if "anyOf" in node or "oneOf" in node else ():
+            wanted[id(branch)] = tuple(sorted({*wanted.get(id(branch), ()), tag}))
+    if not wanted:
+        return schema
+    uses: dict[str, set[tuple[str, ...]]] = {}
+    for node in all_nodes(schema):
+        uses.setdefault(node.get("$ref", "").removeprefix(REF), set()).add(wanted.get(id(node), ()))
+
+    def name_for(name: str, tags: tuple[str, ...]) -> str:
+        # Some providers refuse a keyword beside `$ref`, so a model with several uses gets a definition for each.
+        return name if len(uses[name]) == 1 or not tags else f"{name}.{sorted(uses[name]).index(tags)}"
+
+    def change(node: JsonObject, tags: tuple[str, ...] = ()) -> JsonObject:
+        tags = tags or wanted.get(id(node), ())
+        node = map_children(node, change)
+        if tags and (name := node.get("$ref", "").removeprefix(REF)) in definitions:
+            return {**node, "$ref": REF + name_for(name, tags)}
+        return {**node, "required": [*tags, *node.get("required", ())]} if tags else node
+
+    changed = {
+        name_for(name, tags): change(body, tags)
+        for name, body in definitions.items()
+        for tags in sorted(uses.get(name, ()))
+    }
+    return {**change(schema), "$defs": changed} if changed else change(schema)
+
+
+def _missing_tags(union: JsonObject, definitions: JsonObject) -> Iterator[tuple[JsonObject, str]]:
+    """Each branch of a union with a field that it does not require, and needs in order to be told from the others."""
+    variants = list(_variants(union, definitions, set()))
+    declared = union["discriminator"].get("propertyName") if isinstance(union.get("discriminator"), dict) else None
+    for own in variants:
+        if declared is not None:
+            if declared in own.choices and declared not in own.required:
+                yield own.branch, declared
+            continue
+        required = set(own.required)
+        for other in variants if own.defaulted else ():
+            tags = [name for name in own.choices if own.differs(name, other)]
+            tag = next((name for name in tags if name in own.defaulted), None)
+            if tag is not None and required.isdisjoint(tags) and other.required <= own.choices.keys() - tags:
+                required.add(tag)
+                yield own.branch, tag
+
+
+class _Variant(NamedTuple):
+    """An object among a union's branches."""
+
+    branch: JsonObject
+    required: frozenset[str]
+    choices: dict[str, list[Any]]
+    """For each property, the values to which it is limited, if any."""
+    defaulted: frozenset[str]
+    """The properties whose default is such a value. To send that is the same as to leave it out."""
+
+    def differs(self, name: str, other: "_Variant") -> bool:
+        """Whether this property's value alone shows that an object is not the other variant."""
+        if name not in other.choices:
+            return len(self.choices[name]) == 1
+        own, theirs = self.choices[name], other.choices[name]
+        return bool(own and theirs) and not any(value in theirs for value in own)
+
+
+def _variants(union: JsonObject, definitions: JsonObject, seen: set[int]) -> Iterator[_Variant]:
+    """The objects in a union, and in the unions inside it."""
+
+    def follow(node: Any) -> JsonObject:
+        found = definitions.get(node.get("$ref", "").removeprefix(REF), node) if isinstance(node, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    seen.add(id(union))
+    for branch in union.get("anyOf") or union.get("oneOf") or ():
+        if isinstance((body := follow(branch)).get("properties"), dict):
+            fields = {name: {**follow(f), **f} for name, f in body["properties"].items() if isinstance(f, dict)}
+            choices = {name: [f["const"]] if "const" in f else f.get("enum", []) for name, f in fields.items()}
+            defaulted = frozenset(name for name, f in fields.items() if f.get("default", ...) in choices[name])
+            yield _Variant(branch, frozenset(body.get("required", ())), choices, defaulted)
+        elif id(body) not in seen:
+            yield from _variants(body, definitions, seen)
 
 
 def _for_output(node: JsonObject) -> JsonObject:
