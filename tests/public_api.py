@@ -1,5 +1,8 @@
 """Describes the public API as text. `python -m tests.public_api` writes it to public_api.txt.
 
+The file is a record, so that no change goes unseen. Any line can change or go. If that breaks a program that follows
+the last release's manual, users must gain by it, and CHANGELOG.md must have the upgrade step.
+
 Types are left out, except for choices, because Python versions print them differently. tests/typing checks them.
 """
 

@@ -1,8 +1,9 @@
-"""The public API. Each line of public_api.txt is a promise to keep."""
+"""The public API. public_api.py says when a line of public_api.txt may change."""
 
 import difflib
 import subprocess
 import sys
+from importlib.util import find_spec
 
 from tests.public_api import MODULES, PACKAGE, SNAPSHOT, describe
 
@@ -12,7 +13,10 @@ ROOT = SNAPSHOT.parent.parent
 def test_the_public_api_is_the_one_that_is_pinned():
     pinned, present = SNAPSHOT.read_text(encoding="utf-8").splitlines(), describe().splitlines()
     changes = "\n".join(difflib.unified_diff(pinned, present, "pinned", "present", lineterm=""))
-    assert not changes, f"{changes}\n\nIf this breaks no user's code, pin it: python -m tests.public_api"
+    assert not changes, (
+        f"{changes}\n\nIf this breaks a program that follows the last release's manual, add the upgrade step to "
+        "CHANGELOG.md. Then pin it: python -m tests.public_api"
+    )
 
 
 def test_every_other_module_is_private():
@@ -26,8 +30,9 @@ def test_every_other_module_is_private():
 def test_a_plain_router_imports_no_large_feature():
     code = "import sys, fastapi_mcp_server as m; m.McpRouter(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    features = ("exposure.selection", "gateway", "login", "openapi", "search.index", "skills.feature", "tasks.feature")
-    assert not {f"{PACKAGE}._features.{name}" for name in features}.intersection(loaded)
+    large = [f"{PACKAGE}._sources.{name}" for name in ("gateway", "openapi", "routes.selection")]
+    large += [f"{PACKAGE}._features.{name}" for name in ("login", "search.index", "skills.feature", "tasks.feature")]
+    assert [name for name in large if name in loaded or not find_spec(name)] == []
 
 
 def test_importing_the_server_imports_no_extra():
