@@ -106,7 +106,7 @@ async def test_threads_that_outlive_their_callers_do_not_keep_others_out():
             await until(lambda: mcp.diagnostics().waiting_calls == 1)
             for call in calls:
                 await call.disconnect()
-            assert (await client.call_tool("quick")).text == "served"
+            assert (await client.call_tool("quick", headers={"user": "bob"})).text == "served"
         finally:
             release.set()
 
