@@ -8,13 +8,16 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters. Without cached bytecode, each compiles every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-lowest test-newest test-frameworks test-gateway lint docs bench format endurance test-install
+.PHONY: demo test test-quick test-lowest test-newest test-frameworks test-gateway lint docs bench format endurance test-install
 
 demo: .venv/.demo
 	$(BIN)/python -m examples.helpdesk
 
 test: .venv/.dev tests/node/node_modules/.installed
 	$(BIN)/pytest $(PARALLEL) $(ARGS)
+
+test-quick: .venv/.dev
+	$(BIN)/pytest $(PARALLEL) -m "not slow" $(ARGS)
 
 # The tests in a new environment, on the versions that it prints. PYTHON=python3.13 chooses the interpreter.
 PINS_lowest = $(PYTHON) .ci/floors.py

@@ -1,3 +1,6 @@
+import gc
+import re
+
 import pytest
 from fastapi import FastAPI
 
@@ -6,6 +9,36 @@ from tests.support.versions import has_fastapi
 
 if not has_fastapi("0.163"):  # These import the helpdesk example, which uses Depends(max_concurrency=...).
     collect_ignore = ["endurance/test_commands.py", "examples/test_helpdesk.py", "page/test_host_bridge.py"]
+
+# What `make test-quick` leaves out: tests that start a server or a database, and property tests.
+SLOW_FOLDERS = {"cli", "client", "conformance", "endurance", "examples", "gateway", "login", "official_clients", "page"}
+SLOW_FIXTURES = {"browser", "postgres", "redis", "sqlite_url"}
+SLOW_PARAMETERS = re.compile(r"\[.*\b(pooler|postgres|redis)\b")
+SLOW_NAMES = {"serve_in_process", "serve_in_thread", "subprocess"}
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("markexpr") == "not slow" and collection_path.name in SLOW_FOLDERS:
+        return True  # Importing them takes seconds.
+    return None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if (
+            item.path.parent.name in SLOW_FOLDERS
+            or SLOW_FIXTURES.intersection(item.fixturenames)
+            or SLOW_PARAMETERS.search(item.name)
+            or SLOW_NAMES.intersection(item.function.__code__.co_names)
+            or hasattr(item.function, "hypothesis")
+        ):
+            item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the imported modules and the collected tests, which took it a second each time."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import sys
 import tomllib
 from itertools import chain
 
+import pytest
 from packaging.requirements import Requirement
 
 from tests.support.servers import ROOT
@@ -30,6 +31,7 @@ def imported_modules(path):
                 yield module
 
 
+@pytest.mark.slow
 def test_what_is_imported_is_declared_and_nothing_else():
     modules = chain.from_iterable(map(imported_modules, (ROOT / "fastapi_mcp_server").rglob("*.py")))
     roots = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - {"fastapi_mcp_server"}

@@ -13,7 +13,7 @@ from tests.support.issuer import assert_refused, authorization, present
 from tests.support.oidc import open_browser, run_oidc_provider
 from tests.support.servers import ROOT, serve_in_thread
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 
 @pytest.fixture

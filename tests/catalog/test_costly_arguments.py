@@ -141,6 +141,7 @@ LARGE = "x" * 600_000
 
 
 @pytest.mark.parametrize("kind", [Row, StrictRow])
+@pytest.mark.slow
 def test_large_arguments_are_read_just_as_small_ones(kind):
     with client_of(kind, lambda row, context: repr(row)) as client:
         for name in kind.model_json_schema()["properties"]:

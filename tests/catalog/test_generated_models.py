@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from uuid import UUID
 
 import jsonschema_rs
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pydantic import (
@@ -126,6 +127,7 @@ def kinds(leaves, configs):
     return containers(st.recursive(st.sampled_from(leaves), containers, max_leaves=6))
 
 
+@pytest.mark.slow
 def test_any_result_fits_its_published_schema(mcp, client):
     @settings(SEEDED, max_examples=200)
     @given(st.data())
@@ -141,6 +143,7 @@ def test_any_result_fits_its_published_schema(mcp, client):
     fits()
 
 
+@pytest.mark.slow
 def test_any_value_arrives_unchanged_even_as_json_text(mcp, client):
     @settings(SEEDED, max_examples=100)
     @given(st.data())

@@ -110,6 +110,7 @@ paths = st.lists(st.text("ab.-+é ", max_size=3).map("p".__add__), min_size=1, m
     "template",
     ["x://{a}", "x://{a}/b/{b}", "x://{a}-{b}.txt", "x://{a}/{+path}/{b}", "x://{+path}.{a}", "x://{a}{?b,c}"],
 )
+@pytest.mark.slow
 def test_matches_agree_with_the_official_sdk(mcp, client, template):
     serve(mcp, template)
     oracle = UriTemplate.parse(template)

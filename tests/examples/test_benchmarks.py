@@ -14,6 +14,7 @@ if os.name == "nt":
     pytest.skip("uvloop does not run on Windows", allow_module_level=True)
 
 from benchmarks import callers, job, load, report, servers
+from benchmarks.__main__ import main
 from benchmarks.connection import WrongReply, connect
 
 TINY = "--rounds=1 --seconds=0.01 --connections=2 --tools=10 --kilobytes=2 --subscriptions=40"
@@ -24,10 +25,16 @@ def bench(options):
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
-def first_column(options):
-    done = bench(options)
-    assert done.returncode == 0, done.stderr
-    return {line.split("|")[1].strip() for line in done.stdout.splitlines() if line.startswith("|")}
+@pytest.fixture
+def first_column(monkeypatch, capsys):
+    """Runs the benchmark in this process, which has already imported what it needs."""
+
+    def run(options):
+        monkeypatch.setattr(sys, "argv", ["benchmarks", *TINY.split(), *options.split()])
+        main()
+        return {line.split("|")[1].strip() for line in capsys.readouterr().out.splitlines() if line.startswith("|")}
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -53,15 +60,15 @@ def first_column(options):
         ("import", {"Import, after FastAPI's own"}),
     ],
 )
-def test_each_case_runs_without_the_peers(case, rows):
+def test_each_case_runs_without_the_peers(first_column, case, rows):
     assert rows <= first_column(f"--cases {case} --peers")
 
 
-def test_tasks_are_measured():
+def test_tasks_are_measured(first_column):
     assert "Tiny tasks a second on SQLite" in first_column("--cases tasks --peers --tasks=2 --task-workers")
 
 
-def test_a_peer_is_measured_in_the_same_run():
+def test_a_peer_is_measured_in_the_same_run(first_column):
     assert {"Official SDK", "`tools/list`, filtered by scope"} <= first_column("--cases scoped-list --peers sdk")
 
 

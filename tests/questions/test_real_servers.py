@@ -16,7 +16,7 @@ from tests.support.questions import EVERYTHING, KEY, NEW, OLD, Confirm, Name, ac
 from tests.support.servers import serve_in_process, serve_in_thread
 from tests.support.subscriptions import ID, with_notes
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 
 WORKER = "tests.questions.worker:app"
 ACCEPT = {"accept": "application/json, text/event-stream"}

@@ -30,6 +30,7 @@ class Counted(MemoryBackend):
         return sum([len(await self.read(key)) for key in self.keys])
 
 
+@pytest.mark.slow
 async def test_tasks_and_entries_return_to_their_baseline(era):
     # The limits leave room for one wave, so a count that leaks refuses the next.
     counts = (

@@ -99,6 +99,7 @@ def test_two_uvicorn_workers_share_an_sqlite_database_and_take_over(env):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_no_task_is_lost_or_doubled_while_workers_are_killed_and_the_database_restarts(tmp_path):
     figures = run_faults(tmp_path, count=60, kills=2, takeover_after=6)
     assert figures["acknowledged"] == 60

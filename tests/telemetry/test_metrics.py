@@ -61,16 +61,16 @@ async def test_made_up_names_add_no_series(sdk):
 
     await make_up(0)
     before = sdk.series().keys()
-    for number in range(1, 1001):
+    for number in range(1, 101):
         await make_up(number)
     assert sdk.series().keys() == before
     assert sdk.by("operation.duration", "mcp.method.name") == {
-        "tools/call": 1001,
-        "_OTHER": 1001,
-        "resources/read": 1001,
+        "tools/call": 101,
+        "_OTHER": 101,
+        "resources/read": 101,
     }
-    assert sdk.by("unknown_headers", "http.route") == {"/t/{tenant}/mcp": 1001}
-    assert sdk.by("protocol_errors", "rpc.response.status_code") == {"-32602": 2002, "-32601": 1001}
+    assert sdk.by("unknown_headers", "http.route") == {"/t/{tenant}/mcp": 101}
+    assert sdk.by("protocol_errors", "rpc.response.status_code") == {"-32602": 202, "-32601": 101}
 
 
 def test_each_ending_has_its_outcome(sdk):

@@ -185,6 +185,7 @@ def run_python(code):
 
 
 @needs_fastapi("0.142")
+@pytest.mark.slow
 def test_the_documented_set_up_exports():
     done = run_python(
         "from docs.examples.telemetry import app; from fastapi_mcp_server.testing import McpTestClient\n"
@@ -195,6 +196,7 @@ def test_the_documented_set_up_exports():
     assert "tools/call add: complete" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_global_provider_is_used_even_if_it_is_set_late():
     done = run_python(
         "from docs.examples.notes import app; from fastapi_mcp_server.testing import McpTestClient\n"

@@ -136,6 +136,7 @@ async def test_a_body_gives_its_room_back_however_it_ends():
 
 @pytest.mark.parametrize("who", [auth, def_auth])
 @pytest.mark.parametrize("how", ["", "stranger", "late stranger", "cut", "refuse", "http", "ask", "invalid"])
+@pytest.mark.slow
 async def test_a_body_is_freed_without_a_garbage_collection(how, who):
     size = 1_000_000
     app = store_app(who, large_body_bytes=2 * size if how == "late stranger" else 1000)
