@@ -172,5 +172,5 @@ def test_start_up_names_the_tools_of_views_that_are_not_listed(mcp, app, caplog)
 
 @pytest.mark.parametrize("setting", [{"tool_search": "bm25"}, {"max_result_chars": 0}, {"output_schemas": "no"}])
 def test_a_wrong_setting_is_refused(setting):
-    with pytest.raises((TypeError, ValueError), match=f"{next(iter(setting))}= takes"):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(setting))}= (takes|must be)"):
         McpRouter(**setting)
