@@ -16,6 +16,7 @@ nav:
   - Offer your routes:
       - Exposed routes: exposed-routes.md
       - Selecting routes: selecting-routes.md
+      - Shaping tools: shaping.md
       - Large APIs: large-apis.md
   - Write tools:
       - Tools: tools.md

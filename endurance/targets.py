@@ -147,7 +147,7 @@ def _front_matters() -> list[bytes]:
     ]
 
 
-_ENVELOPE = ["_protocol/jsonrpc", "_protocol/codec", "_call/serve", "_call/methods/handlers", "_schema/arguments"]
+_ENVELOPE = ["_protocol/jsonrpc", "_protocol/codec", "_call/serve", "_call/tools", "_schema/arguments"]
 _ENVELOPE += ["_call/methods/completion", "_call/methods/handshake", "_features/subscriptions/feature"]
 _HEADERS = ["_transport/request", "_transport/origin", "_transport/endpoint", "_protocol/param_headers"]
 

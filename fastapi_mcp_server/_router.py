@@ -11,15 +11,16 @@ from fastapi import APIRouter, params
 
 from ._call.challenges import ProtectedResource
 from ._call.context import CallContext
-from ._call.feature import Feature
 from ._call.identity import Identity
 from ._call.keys import KeyRing, StateProtector
 from ._call.methods import CoreMethods
-from ._call.server import Server, Settings
+from ._call.runtime import Settings
+from ._call.server import Feature, Server
 from ._catalog.catalog import Catalog
 from ._catalog.extension import McpExtension
-from ._catalog.group import F, Registry, shared_options
-from ._catalog.handler import Handler, check_limiter, prefix_errors
+from ._catalog.group import F, Registry
+from ._catalog.handler import FunctionRunner, Handler, prefix_errors
+from ._catalog.options import ExposeOptions, SharedOptions, check_limiter, checked
 from ._extras import import_extra
 from ._fastapi import RootRouter, is_async, name_of
 from ._features.apps import Apps
@@ -27,24 +28,20 @@ from ._features.auth.feature import Authentication
 from ._features.extensions import OwnExtension
 from ._features.localization.feature import Localization, Localizer
 from ._features.page.routes import DEFAULT_DOCS_URL, add_page
-from ._features.questions.feature import Questions
-from ._features.rate_limits import RateLimits
+from ._features.rate_limits import RateLimits, RequestRateLimits
 from ._features.search.cost import CostWarning
 from ._features.search.ranker import ToolRanker
 from ._features.search.results import BoundedResults
 from ._features.skills import SkillOptions, Source
 from ._features.subscriptions.feature import Subscriptions
 from ._features.subscriptions.subscription import LISTS, REAUTHORIZE, list_address, resource_address
-from ._features.tasks.option import TaskOption
 from ._features.tasks.protocol import TaskManager
 from ._features.telemetry.feature import Telemetry
 from ._features.telemetry.records import CallRecord, Diagnostics
 from ._protocol.content import Icon, ToolResult, compact
 from ._protocol.versions import parse_versions
 from ._settings import Cache, Limiter, Limits, RouterOptions, expect
-from ._sources.route_info import RouteInfo
-from ._sources.routes.options import ExposeOptions
-from ._sources.upstream import ServerOptions, ServiceOptions
+from ._sources.selection import RouteInfo, Selection
 from ._storage.bus import Bus
 from ._storage.protocol import Backend
 from ._storage.urls import open_backend
@@ -53,7 +50,9 @@ from ._transport.origin import OriginPolicy
 
 if TYPE_CHECKING:
     from ._features.skills.feature import Skills
-    from ._sources.routes.selection import Exposures
+    from ._sources.gateway.source import OptionsFor
+    from ._sources.routes.source import Routes
+    from ._sources.upstream import Credentials
     from .client import McpServerConfig
 
 P = ParamSpec("P")
@@ -112,9 +111,7 @@ class McpRouter(Registry, RootRouter):
         allowed_origins: Web origins that may call the endpoint, beyond its own and loopback.
         allowed_hosts: If given, the only `Host` values that are served.
         require_origin: Refuse requests without an `Origin`.
-        query_arguments: Make the `Query()` and `Path()` parameters of handlers and their dependencies arguments.
-            Default: they read the endpoint's URL. A group's or a handler's own value wins.
-        strict_arguments: Repair no argument, and refuse unknown ones.
+        strict_arguments: Repair no argument, and refuse also the keys that hosts add.
         strict_headers: Refuse `Mcp-Param-*` headers that mirror no argument.
         log_trace_ids: Put trace ids in request log records, beside the tokens that stand for them.
         docs_url: Where the browser page is. Default: `{path}/docs`. None turns it off, and so does an app without an
@@ -154,7 +151,6 @@ class McpRouter(Registry, RootRouter):
         allowed_origins: Sequence[str] = (),
         allowed_hosts: Sequence[str] | None = None,
         require_origin: bool = False,
-        query_arguments: bool = False,
         strict_arguments: bool = False,
         strict_headers: bool = False,
         log_trace_ids: bool = False,
@@ -195,13 +191,9 @@ class McpRouter(Registry, RootRouter):
             protected_resource=protected_resource or getattr(scheme, "protected_resource", None),
             protector=secret_key if isinstance(secret_key, StateProtector) else KeyRing(secret_key),
         )
+        limited = {} if max_result_chars is None else {"max_result_chars": max_result_chars}
         self._catalog = Catalog(
-            shared_options(
-                visible=visible,
-                query_arguments=query_arguments,
-                max_result_chars=max_result_chars,
-                output_schemas=output_schemas,
-            )
+            checked({"visible": visible, "output_schemas": output_schemas, **limited}), checks_scopes=auth is not None
         )
         bus = Bus(open_backend(backend), f"{name}\0{self.prefix}{path}")
         server = self._server = Server(settings, self._catalog, bus)
@@ -209,28 +201,20 @@ class McpRouter(Registry, RootRouter):
         listening = Subscriptions(server)
         authentication = Authentication(auth, settings.protected_resource)
         self._telemetry = Telemetry(server, listening.quota, log_trace_ids)
-        self._localizer = Localizer(localization)
-        # Dependencies and hooks run in the order of this list. Exposed routes, skills, other services and an
-        # application's own extensions join its end, and are imported, when they are first used.
-        server.set_features(
-            [
-                CoreMethods(),
-                self._telemetry,
-                authentication,
-                self._localizer,
-                TaskOption(server) if tasks is None else _tasks(server, listening, tasks, name, self.prefix + path),
-                Questions(),  # After tasks, because it takes every other early end of a round for a question.
-                RateLimits(server, check_limiter(rate_limit), check_limiter(request_rate_limit)),
-                listening,
-                Apps(self._catalog),
-                *_tool_search(server, tool_search),
-                BoundedResults(server),
-                CostWarning(),
-            ]
+        self._localizer = None if localization is None else Localizer(server, localization)
+        limiting = RateLimits if request_rate_limit is None else RequestRateLimits
+        # Dependencies and hooks run in this order. Sources, skills and the application's own extensions come after
+        # these, and are imported, when they are first used.
+        server.use(CoreMethods(), self._telemetry, authentication, *filter(None, [self._localizer]))
+        if tasks is not None:
+            server.use(_tasks(server, listening, tasks, name, self.prefix + path))
+        server.use(limiting(server, check_limiter(rate_limit), check_limiter(request_rate_limit)))
+        server.use(
+            listening, Apps(self._catalog), *_tool_search(server, tool_search), BoundedResults(server), CostWarning()
         )
 
         origins = OriginPolicy(allowed_origins, allowed_hosts, require_origin)
-        first = [depends for feature in server.active for depends in feature.dependencies]
+        first = [depends for feature in server.features for depends in feature.dependencies]
         self._entry = add_endpoint(self, path, server, origins, [*first, *(dependencies or ())])
         add_page(self, server, self._entry, path, docs_url)
         self.dependencies = list(dependencies or ())  # Only now, so that `auth` comes first at the endpoint.
@@ -253,11 +237,11 @@ class McpRouter(Registry, RootRouter):
             yield state
 
     @cached_property
-    def _exposures(self) -> "Exposures":
-        from ._sources.routes.selection import Exposures
+    def _routes_source(self) -> "Routes":
+        from ._sources.routes.source import Routes
 
-        self._server.use(exposures := Exposures(self._server))
-        return exposures
+        self._server.use(routes := Routes(self._server))
+        return routes
 
     @cached_property
     def _skills(self) -> "Skills":
@@ -269,7 +253,9 @@ class McpRouter(Registry, RootRouter):
         if name in self._catalog.hooks:
             raise ValueError(f"This router already has a {name}.")
         with prefix_errors(f"The {name} {name_of(function)}"):
-            self._catalog.hooks[name] = Handler(function)
+            handler = Handler(FunctionRunner(function))
+            _ = handler.base
+        self._catalog.hooks[name] = handler
         return function
 
     @overload
@@ -285,7 +271,7 @@ class McpRouter(Registry, RootRouter):
         """
 
         def declare(endpoint: F) -> F:
-            self._exposures.add(endpoint, options)
+            self._routes_source.add(endpoint, options)
             return endpoint
 
         return declare if endpoint is None else declare(endpoint)
@@ -316,13 +302,17 @@ class McpRouter(Registry, RootRouter):
             prefix: Goes before each tool's name.
             options: Returns one route's options, as `expose` takes them: its `name`, hints, `scopes`, `visible`.
         """
-        from ._sources.routes.matching import ByRules
-
-        self._exposures.select(
-            ByRules(
-                tags=tags, routers=routers, where=where, exclude=exclude, mounts=mounts, prefix=prefix, options=options
-            )
+        selection = Selection(
+            what="mcp.expose_routes",
+            tags=tags,
+            routers=routers,
+            where=where,
+            exclude=exclude,
+            mounts=mounts,
+            prefix=prefix,
+            options=options,
         )
+        self._routes_source.select(selection)
 
     def include_server(
         self,
@@ -331,7 +321,10 @@ class McpRouter(Registry, RootRouter):
         *,
         prefix: str | None = None,
         max_sessions: int | None = None,
-        **options: Unpack[ServerOptions],
+        credentials: "Credentials | None" = None,
+        tags: Sequence[str] | None = None,
+        options: "OptionsFor | None" = None,
+        **shared: Unpack[SharedOptions],
     ) -> None:
         """Offer another MCP server's tools, resources and prompts as this router's. Needs the `client` extra.
 
@@ -343,13 +336,19 @@ class McpRouter(Registry, RootRouter):
             config: The server's URL or command, and which of its tools to offer.
             prefix: Goes before each name. Default: the id and two underscores. URIs stay as they are.
             max_sessions: How many callers can be connected to the server at once. Default: 256, or 16 for a command.
-            options: Credentials for the server, and who may use it.
+            credentials: A dependency that returns a bearer token or a dict of headers. For a command, a dict of
+                environment variables.
+            tags: Given to each of its tools, prompts and resources.
+            options: Gets one of the server's tools as an `mcp.types.Tool`, and returns its options.
+            shared: Options for all of the server's tools. Its prompts and resources get those that they have.
         """
         import_extra(f"{__package__}.client", "client", "mcp.include_server")
-        from ._sources.gateway.feature import Gateway
+        from ._sources.gateway.source import Gateway
 
-        gateway = next((each for each in self._server.features if isinstance(each, Gateway)), None)
-        (gateway or Gateway(self._server)).include(config, prefix, max_sessions, options)
+        gateway = next((each for each in self._server.sources if isinstance(each, Gateway)), None)
+        (gateway or Gateway()).include(
+            self._server, config, prefix, max_sessions, credentials, options, {**shared, "tags": tags}
+        )
 
     def expose_openapi(
         self,
@@ -362,7 +361,8 @@ class McpRouter(Registry, RootRouter):
         where: Callable[[RouteInfo], object] | None = None,
         exclude: Sequence[str | Enum] = (),
         options: Callable[[RouteInfo], Mapping[str, Any] | None] | None = None,
-        **upstream: Unpack[ServiceOptions],
+        credentials: "Credentials | None" = None,
+        **shared: Unpack[SharedOptions],
     ) -> Mapping[str, str]:
         """Offer the operations of another service's OpenAPI document as tools. Needs the `client` extra.
 
@@ -380,24 +380,23 @@ class McpRouter(Registry, RootRouter):
             where: Only operations for which this function is true.
             exclude: Tags and `operationId`s that are left out.
             options: Returns one operation's options, as for `expose_routes`.
-            upstream: Credentials for the service, and who may use it.
+            credentials: A dependency that returns a bearer token or a dict of headers.
+            shared: Options for all of the service's tools.
         """
         for module in (f"{__package__}.client", "jsonschema_rs", "yaml"):
             import_extra(module, "client", "mcp.expose_openapi")
-        from ._sources.openapi.feature import expose
-        from ._sources.routes.matching import ByRules
+        from ._sources.openapi.service import Service
+        from ._sources.openapi.source import OpenApi
 
-        rules = ByRules(
-            what="mcp.expose_openapi",
-            tags=tags,
-            routers=None,
-            where=(lambda route: True) if where is None else where,
-            exclude=exclude,
-            mounts=False,
-            prefix=prefix,
-            options=options,
+        where = where or (lambda route: True)
+        selection = Selection(
+            what="mcp.expose_openapi", tags=tags, where=where, exclude=exclude, prefix=prefix, options=options
         )
-        return expose(self._server, document, base_url, rules, upstream)
+        with prefix_errors("mcp.expose_openapi"):
+            source = OpenApi(self._server, Service(self._server, base_url, prefix, credentials, shared), selection)
+        source.load(document)
+        self._server.use(source)
+        return source.left_out
 
     def add_extension(self, extension: McpExtension) -> None:
         """Advertise an extension of your own, and take in its handlers, present and future."""
@@ -477,7 +476,7 @@ class McpRouter(Registry, RootRouter):
         """
         if not is_async(function):
             raise TypeError(f"The interceptor {name_of(function)} must be `async def`.")
-        self._server.policy.interceptors.append(function)
+        self._server.interceptors.append(function)
         return function
 
     def sanitizer(self, function: Sanitizer) -> Sanitizer:
@@ -488,9 +487,9 @@ class McpRouter(Registry, RootRouter):
         async def redact(result: ToolResult, context: CallContext) -> ToolResult: ...
         ```
         """
-        if self._server.policy.sanitizer is not None:
+        if self._server.sanitizer is not None:
             raise ValueError("This router already has a sanitizer.")
-        self._server.policy.sanitizer = function
+        self._server.sanitizer = function
         return function
 
     async def notify_resource_updated(self, uri: str, *, partition: Mapping[str, str] | None = None) -> None:
@@ -514,7 +513,7 @@ class McpRouter(Registry, RootRouter):
 
     def reload_translations(self) -> None:
         """Read this process's translations again, and tell its subscribers to list everything again."""
-        if not self._localizer.in_use:
+        if self._localizer is None:
             raise RuntimeError("Translations need McpRouter(localization=...).")
         self._localizer.reload()
         for kind in LISTS:
@@ -564,9 +563,7 @@ class McpRouter(Registry, RootRouter):
         await self._server.bus.announce(address, payload)
 
 
-def _tasks(
-    server: Server, listening: Subscriptions, tasks: str | TaskManager, name: str | None, path: str
-) -> TaskOption:
+def _tasks(server: Server, listening: Subscriptions, tasks: str | TaskManager, name: str | None, path: str) -> Feature:
     from ._features.tasks.feature import Tasks  # A tenth of the package's import time, which most apps can save.
 
     return Tasks(server, listening, tasks, name, path)

@@ -38,6 +38,10 @@ class Limits:
     """Handlers that run at once."""
     max_waiting_calls: int = 1024
     """Calls that wait for a turn to run. As many again may wait for a 2025 client's answer to a question."""
+    max_tool_depth: int = 8
+    """Levels of tools that call tools, below the client's call."""
+    max_child_calls: int = 1000
+    """Calls that one client's call makes through `Tools`, at all levels together."""
     max_queued_items: int = 128
     """Unsent messages per stream. Beyond it, the sender waits."""
     keep_alive: float = 15

@@ -30,7 +30,7 @@ def test_every_other_module_is_private():
 def test_a_plain_router_imports_no_large_feature():
     code = "import sys, fastapi_mcp_server as m; m.McpRouter(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    large = [f"{PACKAGE}._sources.{name}" for name in ("gateway", "openapi", "routes.selection")]
+    large = [f"{PACKAGE}._sources.{name}" for name in ("gateway", "openapi", "routes")]
     large += [f"{PACKAGE}._features.{name}" for name in ("login", "search.index", "skills.feature", "tasks.feature")]
     assert [name for name in large if name in loaded or not find_spec(name)] == []
 

@@ -41,7 +41,7 @@ def paginate(skip: Annotated[int, Query(ge=0)] = 0, limit: Annotated[int, Query(
 
 
 @app.get("/notes")
-@mcp.tool(read_only=True, query_arguments=True)
+@mcp.tool(read_only=True)
 def list_notes(page: Annotated[slice, Depends(paginate)], notes: Notes) -> list[Note]:
     """List the notes, oldest first."""
     return list(notes.values())[page]

@@ -8,11 +8,12 @@ from fastapi.exceptions import RequestValidationError
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException as StarletteHTTPException
 
-from .._catalog.declarations import Declaration
+from .._catalog.declaration import Declaration
 from .._catalog.handler import Handler, Predicate
+from .._catalog.tool import Tool
 from .._fastapi import name_of
 from .._log import logger
-from .._protocol.errors import Rejection
+from .._protocol.errors import INVALID_PARAMS, McpError, Rejection, quote
 from .call import Call
 from .challenges import challenge
 from .identity import Identity
@@ -21,24 +22,31 @@ D = TypeVar("D", bound=Declaration)
 
 
 async def declared(call: Call, kind: str) -> list[Any]:
-    """Every declaration of a kind, before any check of access. The catalog's own win over a feature's."""
+    """Every declaration of a kind, before any check of access. The catalog's own win over a source's."""
     members = call.server.catalog.members[kind]
-    if not call.server.hooks.declarations:
+    if not call.server.listers:
         return list(members.values())
-    others = await from_features(call, kind, None)
+    others = await from_sources(call, kind, None)
     merged = dict(members)
     for declaration in others:
         merged.setdefault(declaration.key, declaration)
     return list(merged.values())
 
 
-async def from_features(call: Call, kind: str, key: str | None) -> list[Any]:
-    return [item for feature in call.server.hooks.declarations for item in await feature.declarations(call, kind, key)]
+async def from_sources(call: Call, kind: str, key: str | None) -> list[Any]:
+    return [item for lister in call.server.listers for item in await lister(call, kind, key)]
 
 
 async def named(call: Call, kind: str, key: str) -> Any:
     """The declaration with this key, or None, before any check of access."""
-    return call.server.catalog.members[kind].get(key) or next(iter(await from_features(call, kind, key)), None)
+    return call.server.catalog.members[kind].get(key) or next(iter(await from_sources(call, kind, key)), None)
+
+
+async def find(call: Call, kind: str, name: str) -> Any:
+    """The tool or prompt of that name, if it exists for this caller."""
+    if (found := await named(call, kind, name)) is None or not await exists(call, found):
+        raise McpError(INVALID_PARAMS, f"Unknown {kind}: {quote(name)}.")
+    return found
 
 
 def has_scopes(call: Call, handler: Handler) -> bool:
@@ -57,7 +65,7 @@ def insufficient_scope(call: Call, identity: Identity, scopes: set[str]) -> Reje
     resource, wanted = call.server.settings.protected_resource, set(needed)
     if not call.message.stateless:
         # 2025 clients ask for only the scopes in the challenge, and would lose those that they already use here.
-        declared = [call.plan(handler).graph.scopes for handler in call.server.catalog.handlers()]
+        declared = [call.plan(handler).graph.scopes for handler in call.server.handlers()]
         wanted |= set(resource.scopes if resource else ()).union(*declared).intersection(identity.scopes)
     header = challenge(resource, error="insufficient_scope", scopes=sorted(wanted))
     message = f"This needs the scopes: {' '.join(needed)}."
@@ -65,6 +73,8 @@ def insufficient_scope(call: Call, identity: Identity, scopes: set[str]) -> Reje
 
 
 async def exists(call: Call, declaration: Declaration) -> bool:
+    if isinstance(declaration, Tool) and declaration.internal and not call.is_internal:
+        return False
     return call.message.version in declaration.versions and (
         not declaration.predicates or bool(await visible(call, [declaration]))
     )
@@ -85,7 +95,7 @@ async def visible(call: Call, declarations: Sequence[D]) -> list[D]:
         except Exception as error:
             # The caller must see "unknown". Any other reply would show that the declaration exists.
             if not isinstance(error, StarletteHTTPException | RequestValidationError):
-                logger.exception("visible=%s failed, so what it guards is hidden.", name_of(predicate.function))
+                logger.exception("visible=%s failed, so what it guards is hidden.", name_of(predicate.runner.function))
             verdicts = [False] * len(group)
         hidden.update(item for item, verdict in zip(group, verdicts, strict=True) if not verdict)
     return [declaration for declaration in declarations if declaration not in hidden]
@@ -96,14 +106,14 @@ async def _ask(call: Call, predicate: Predicate, group: Sequence[Declaration]) -
         return [False] * len(group)
     plan = call.plan(predicate)
     injected = await call.solver.solve(plan.graph.tree) if plan.graph.tree else {}
-    subjects = group if plan.own else group[:1]
-    keywords = [{**injected, **{name: subject.item for name, _ in plan.own}} for subject in subjects]
-    if predicate.is_async:
-        verdicts = [await predicate.function(**each) for each in keywords]
+    runner, own = predicate.runner, plan.arguments.own
+    keywords = [{**injected, **dict.fromkeys(own, subject.item)} for subject in (group if own else group[:1])]
+    if runner.is_async:
+        verdicts = [await runner.run(call, {}, each) for each in keywords]
     else:
-        verdicts = await run_in_threadpool(lambda: [predicate.function(**each) for each in keywords])
+        verdicts = await run_in_threadpool(lambda: [runner.run(call, {}, each) for each in keywords])
     if any(isinstance(verdict, Awaitable) for verdict in verdicts):
         for coroutine in filter(inspect.iscoroutine, verdicts):
             coroutine.close()
         raise TypeError("The predicate returned an awaitable, which is always true. Declare it with `async def`.")
-    return verdicts if plan.own else verdicts * len(group)
+    return verdicts if own else verdicts * len(group)

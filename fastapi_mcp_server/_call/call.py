@@ -1,33 +1,35 @@
-"""The state of one message while it is served."""
+"""The state of one message while it is served, and how its progress, questions and cancels travel."""
 
 import asyncio
-from collections.abc import Callable, Coroutine
+import math
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import anyio
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.types import Scope
+from starlette.types import Receive, Scope
 
-from .._catalog.declarations import Declaration
+from .._catalog.declaration import Declaration
 from .._catalog.handler import Handler, Plan
 from .._fastapi import Solver
 from .._protocol.client import Session, supports
 from .._protocol.codec import JsonObject
-from .._protocol.errors import McpError
-from .._protocol.jsonrpc import RequestId, Result
+from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, McpError, Rejection
+from .._protocol.jsonrpc import RequestId, Result, notification
 from .._protocol.param_headers import Headers
+from .._protocol.shaping import shape
 from .._protocol.versions import STATELESS, ProtocolVersion
 from .._settings import Limits
 from .cancelation import Canceled, CancelToken, Reason
 from .identity import Identity, address_of, owner_of
 from .question_state import QuestionState, RoundEnded
+from .runtime import MountedEndpoint, Runtime
 
-if TYPE_CHECKING:
-    from .delivery import Channel, Delivery
-    from .server import MountedEndpoint, Server
+T = TypeVar("T")
 
 SCOPE_KEY = "fastapi_mcp_server.call"
 """Where dependencies find the `Call` in the ASGI scope."""
@@ -66,6 +68,11 @@ class ClientMessage(NamedTuple):
     def stateless(self) -> bool:
         return self.version in STATELESS
 
+    @property
+    def has_answers(self) -> bool:
+        """Whether a stateless client brings back the state of a call that asked questions, or answers to them."""
+        return ("requestState" in self.params or "inputResponses" in self.params) and self.stateless
+
 
 class Phase(IntEnum):
     """How far a call has come. Only `serve.py` changes a call's phase."""
@@ -98,6 +105,16 @@ class Target:
     """The tool, prompt or URI, as the client wrote it."""
     arguments: JsonObject | None = None
     declaration: Declaration | None = None
+    has_begun: bool = False
+    """True once a tool has passed every check, and its runner has been called."""
+
+
+@dataclass(slots=True)
+class Children:
+    """The calls that one round makes through `Tools`."""
+
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    count: int = 0
 
 
 @dataclass(slots=True)
@@ -113,6 +130,9 @@ class Round:
     """The caller for whom this round holds one of `Limits.max_running_calls`, if it holds one."""
     credential_headers: frozenset[bytes] = frozenset()
     """The request headers into which `auth` has put the app's own credential, which must not leave the process."""
+    children: Children | None = None
+    has_ended: bool = False
+    """True from when the dependencies begin to close."""
 
 
 class CancelState:
@@ -130,7 +150,9 @@ class CancelState:
     _scope: anyio.CancelScope | None = None
     _timer: asyncio.TimerHandle | None = None
 
-    def __init__(self, channel: "Channel") -> None:
+    child: "CancelState | None" = None
+
+    def __init__(self, channel: "Channel | None") -> None:
         self.loop = asyncio.get_running_loop()
         self._channel = channel
 
@@ -150,7 +172,18 @@ class CancelState:
             self._token.cancel(reason, message)
         if self._scope is not None:
             self._scope.cancel()
-            self._channel.interrupted()
+            if self._channel is not None:
+                self._channel.interrupted()
+        if self.child is not None:
+            self.child.cancel(reason, message)
+
+    @contextmanager
+    def forwarding(self, child: "CancelState") -> Iterator[None]:
+        self.child = child
+        try:
+            yield
+        finally:
+            self.child = None
 
     def shut_down(self) -> None:
         self.cancel("shutdown")
@@ -172,11 +205,15 @@ class CancelState:
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
 class Call:
-    endpoint: "MountedEndpoint"
+    endpoint: MountedEndpoint
     scope: Scope
     message: ClientMessage
     delivery: "Delivery"
-    server: "Server" = field(init=False)
+    parent: "Call | None" = None
+    """The call that has made this one through `Tools`."""
+    is_internal: bool = False
+    """True for a child call whose result only the application's own code gets."""
+    server: "Runtime[Call]" = field(init=False)
     cancelation: CancelState = field(init=False)
     phase: Phase = Phase.AUTHORIZING
     round: Round | None = None
@@ -186,11 +223,14 @@ class Call:
     locale: str | None = None
     """Set by the localization feature in the first round, and kept."""
     questions: QuestionState | None = None
-    """Set by the questions feature, for a call that asks any."""
+    """Set for a call that asks any. A child's are those of the client's call."""
+    has_effect: bool = False
+    writes: list[str] = field(default_factory=list)
+    """The tools, other than read-only ones, that have run as children of this call, at any depth."""
 
     def __post_init__(self) -> None:
         self.server = self.endpoint.server
-        self.cancelation = CancelState(self.delivery.channel)
+        self.cancelation = CancelState(self.delivery.channel if self.parent is None else None)
 
     @property
     def limits(self) -> Limits:
@@ -231,6 +271,17 @@ class Call:
         """Whether progress and log messages may be sent now. Sending one fixes the reply's status at 200."""
         return self.phase is Phase.ADMITTED and self.message.id is not None and self.cancelation.reason is None
 
+    @property
+    def is_indirect(self) -> bool:
+        """Whether the client named another tool than the target, as it does behind tool search."""
+        return self.message.params.get("name") != self.target.name
+
+    def lineage(self) -> "Iterator[Call]":
+        """This call, its parent, and so on up to the client's call."""
+        yield self
+        if self.parent is not None:
+            yield from self.parent.lineage()
+
     def plan(self, handler: Handler) -> Plan:
         """The handler's dependencies and arguments at this call's endpoint."""
         return handler.plan(self.endpoint.graph_context)
@@ -247,16 +298,131 @@ class Call:
 
     def note_effect(self) -> None:
         """Record that work may have been done that no rollback undoes, so that a used confirmation stays used."""
+        self.has_effect = True
         if self.questions is not None:
             self.questions.has_run = True
 
-    def run_from_thread(self, work: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
+    def run_from_thread(self, work: Callable[[], Coroutine[Any, Any, T]], name: str) -> T | None:
         """Run `work` on the call's event loop, for the `_sync` form of the method `name`."""
         try:
             asyncio.get_running_loop()
         except RuntimeError:
-            if not self.has_ended:
-                longest = self.cancelation.timeout + self.limits.write_timeout
-                asyncio.run_coroutine_threadsafe(work(), self.cancelation.loop).result(longest)
+            if self.has_ended:
+                return None
         else:
             raise RuntimeError(f"{name}_sync would block the event loop. In `async def`, use `await {name}(...)`.")
+        longest = max(call.cancelation.timeout for call in self.lineage()) + self.limits.write_timeout
+        return asyncio.run_coroutine_threadsafe(work(), self.cancelation.loop).result(longest)
+
+
+class Channel(Protocol):
+    """The connection to the client, for the messages that come before the result."""
+
+    can_stream: bool
+    lost: bool
+    """The client has gone, or has stopped reading."""
+    write_failed: bool
+    is_streaming: bool
+    """The reply has become an event stream, so its status is 200."""
+
+    async def send(self, message: bytes) -> None:
+        """Queue a message, waiting while the queue is full. Does nothing once the reply has ended."""
+
+    def open(self) -> None:
+        """Begin the stream now, although there is no message yet."""
+
+    def interrupted(self) -> None:
+        """Called when a running call is canceled, so that the reply need not wait for a slow `def` handler."""
+
+    def receiver(self) -> Receive:
+        """An ASGI `receive` that gives the request's body again."""
+
+
+class Delivery:
+    """Delivery in a stateless revision: messages go on the reply, and closing the connection cancels the call.
+
+    `SessionDelivery` and the tasks feature's `TaskDelivery` override what differs for them.
+    """
+
+    ends_with_connection = True
+    can_ask = True
+    """Whether questions can reach the client."""
+    requires_headers: bool | None = True
+    """Whether the client must repeat marked arguments in headers. None if there is no HTTP request to check."""
+    has_failed_status = False
+    """True for a task, whose internal errors become the status `failed` instead of a tool error."""
+    new_session_id: str | None = None
+    task_id: str | None = None
+    checkpoint: Any = None
+    progress_reports = 0
+    _progress_sent = -math.inf
+
+    def __init__(self, channel: Channel, log_level: str | None = None) -> None:
+        self.channel = channel
+        self.log_level = log_level
+
+    def listen(self, call: Call) -> None:
+        """Start listening for a cancel of this call that the client sends in another request."""
+
+    def close(self, call: Call) -> None:
+        """Stop listening for cancels of this call."""
+
+    async def admit(self, call: Call) -> None:
+        """Called after authentication. Load what is stored for the call, or raise to refuse the call."""
+
+    async def take_turn(self, call: Call, timeout: float | None = None) -> None:
+        """Wait for a free slot (`Limits.max_running_calls`). The call keeps the slot until its dependencies close.
+
+        A handler's own `timeout=` replaces the call's timeout, and starts before the wait.
+        """
+        if timeout is not None:
+            call.cancelation.set_timeout(timeout, "its timeout=")
+        if call.round is not None and call.round.slot_owner is None:
+            owner = call.owner
+            await call.server.capacity.slots.acquire(owner)
+            call.round.slot_owner = owner
+
+    async def before_commit(self, call: Call) -> None:
+        """Called just before the dependencies commit: the last chance to cancel the call and so roll it back."""
+
+    async def ask(
+        self, call: Call, requests: Mapping[str, JsonObject], as_result: Callable[[], Awaitable[Result]]
+    ) -> JsonObject | Result:
+        """Put questions to the client. Returns its answers by key, or a result that ends this request without them.
+
+        `as_result` makes the result that holds the questions, for a client that answers in a new request.
+        """
+        return await as_result()
+
+    async def receive(self, call: Call) -> None:
+        """Serve a message that is not a request: a notification, or a client's response."""
+        if call.message.method is None:
+            raise Rejection(400, INVALID_REQUEST, f"A client of MCP {call.message.version} cannot send responses.")
+
+    def unknown_method(self, text: str) -> McpError:
+        return Rejection(404, METHOD_NOT_FOUND, text)
+
+    async def report_progress(self, call: Call, fields: JsonObject) -> None:
+        # A later round starts again from its beginning, but the client's token is the same and progress must rise.
+        if fields["progress"] > self._progress_sent:
+            self._progress_sent = fields["progress"]
+            self.progress_reports += 1
+            await self._send_progress(shape("progress", fields, call.message.version))
+        else:
+            await asyncio.sleep(0)
+
+    async def _send_progress(self, fields: JsonObject) -> None:
+        await self.channel.send(notification("notifications/progress", fields))
+
+    async def save_checkpoint(self, call: Call, value: Any) -> None:
+        self.checkpoint = value
+
+    @contextmanager
+    def waiting(self, call: Call) -> Iterator[None]:
+        """Within this block, a disconnect or a shutdown cancels the call at once. Use it around an idle wait."""
+        before, self.ends_with_connection = self.ends_with_connection, True
+        try:
+            with call.server.shutdown.notifying(call.cancelation.shut_down):
+                yield
+        finally:
+            self.ends_with_connection = before

@@ -50,9 +50,7 @@ async def explain(call: Call, error: BaseException) -> Explanation:
     if isinstance(error, ResourceNotFound):
         return _not_found(call) or _handler_failure(call, errors.INVALID_PARAMS, str(error) or "Resource not found.")
     if isinstance(error, RequestValidationError) and call.phase is Phase.ADMITTED:
-        unsupplied = any(item.get("type") == "missing" and item["loc"][:1] == ("path",) for item in error.errors())
-        cure = "; query_arguments=True makes Path() parameters arguments" if unsupplied else ""
-        error = invalid_request(error.errors(), f" (a part of the HTTP request, not an argument{cure})")
+        error = invalid_request(error.errors(), " (a part of the HTTP request, not an argument)")
     if isinstance(error, ToolError):
         return _handler_failure(call, errors.INVALID_PARAMS, str(error))
     if isinstance(error, InvalidResult):

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from .._protocol.codec import JsonObject
 from .._protocol.content import ToolResult
+from .._protocol.jsonrpc import Result
 from .._protocol.questions import InputRequired
 
 
@@ -19,8 +20,12 @@ class Unanswered(BaseException):
 class RoundEnded(Exception):
     """What `yield` dependencies see when a call stops to ask a question or to become a task, so that they roll back."""
 
-    def __init__(self, returned: InputRequired | None = None) -> None:
+    def __init__(
+        self, returned: InputRequired | None = None, then: Callable[[], Awaitable[Result]] | None = None
+    ) -> None:
         super().__init__()
+        self.then = then
+        """Makes the call's result after the rollback. Without it, the open questions are asked."""
         self.returned = returned
         """The `InputRequired` that the handler returned, if that is what ended the round."""
 

@@ -9,10 +9,10 @@ from starlette.background import BackgroundTasks
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope
 
-from .._fastapi import Solver
 from .._protocol.errors import ToolError
-from .._schema.argument_errors import InvalidArguments, dotted
+from .._schema.arguments import InvalidArguments, dotted
 from .._schema.results import ATTACHMENT, InvalidResult, ResponseBody
+from .call import Call
 from .threads import extra_thread
 
 _MAX_DETAIL = 8192
@@ -65,8 +65,9 @@ async def capture(app: ASGIApp, scope: Scope, limit: int, receive: Receive = _ne
     return captured
 
 
-async def read_returned(response: Response, solver: Solver, limit: int) -> ResponseBody:
+async def read_returned(call: Call, response: Response) -> ResponseBody:
     """The content of a `Response` that a handler returned. Its background task joins the call's."""
+    solver = call.solver
     if response.background is not None and response.background is not solver.background:
         solver.background = solver.background or BackgroundTasks()
         solver.background.tasks.append(response.background)
@@ -75,7 +76,7 @@ async def read_returned(response: Response, solver: Solver, limit: int) -> Respo
         # Without the caller's headers and the server's extensions, a file is sent whole and as bytes.
         scope = {"type": "http", "method": "GET", "headers": [], "asgi": {"spec_version": "2.4"}}
         with extra_thread():  # Starlette reads files and `def` generators in the shared pool.
-            response = await capture(response, scope, limit)
+            response = await capture(response, scope, call.limits.max_body_bytes)
     return _body_of(response)
 
 

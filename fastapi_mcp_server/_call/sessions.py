@@ -16,9 +16,8 @@ from .._protocol.codec import JsonObject, dump
 from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, McpError, Rejection, ToolError, quote
 from .._protocol.jsonrpc import Result, read_cancel, write_cancel
 from .._storage.bus import Listener
-from .call import Call, Phase
+from .call import Call, Channel, Delivery, Phase
 from .cancelation import Canceled
-from .delivery import Channel, Delivery
 
 _MAX_EARLY_CANCELS = 8
 _ENDED = "ended"

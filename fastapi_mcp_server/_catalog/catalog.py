@@ -3,11 +3,15 @@
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from .declarations import Declaration, Resource
-from .handler import Handler
+from .declaration import Declaration
+from .handler import Handler, prefix_errors
+from .resources import Resource
+from .tool import Rule, Tool
 from .uri_template import MAX_URI_LENGTH, Uri
+
+D = TypeVar("D", bound=Declaration)
 
 
 @dataclass(frozen=True)
@@ -18,18 +22,39 @@ class _Parent:
 
 
 class Catalog:
-    def __init__(self, shared: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, shared: Mapping[str, Any] | None = None, *, checks_scopes: bool = True) -> None:
+        self._checks_scopes = checks_scopes
         self.shared = shared or {}
         """Options that apply to every declaration."""
+        self.rules: list[Rule] = []
         self.members: dict[str, dict[str, Any]] = {"tool": {}, "resource": {}, "prompt": {}, "method": {}}
         self.hooks: dict[str, Handler] = {}
         """Functions of which a router has one at most, such as its `resources/list` handler."""
-        self.on_change: Callable[[Declaration], None] = lambda declaration: None
+        self.listeners: list[Callable[[Declaration], None]] = []
+        """Called when a declaration has been added or removed."""
         self._templates: list[Resource] = []
         self._parents: list[_Parent] = []
         self._copies: dict[Declaration, list[tuple[weakref.ref[Catalog], Declaration]]] = {}
 
-    def add(self, declaration: Declaration) -> None:
+    def admit(self, declaration: D) -> D:
+        """The declaration as this catalog serves it: with the shared options and the rules applied, and validated."""
+        admitted: Any = declaration if declaration.added_by else declaration.under(self.shared)
+        with prefix_errors(f"{declaration.kind.capitalize()} {declaration.name!r}"):
+            if admitted.scopes and not self._checks_scopes:
+                raise ValueError(
+                    "scopes cannot be checked without McpRouter(auth=...), which says what scopes a caller has"
+                )
+            for rule in self.rules if isinstance(admitted, Tool) else ():
+                admitted = rule(admitted)
+        admitted.validate()
+        return cast(D, admitted)
+
+    def add(self, declaration: D) -> D:
+        self.insert(admitted := self.admit(declaration))
+        return admitted
+
+    def insert(self, declaration: Declaration) -> None:
+        """Add a declaration that has been admitted."""
         members = self.members[declaration.kind]
         if declaration.key in members:
             if setting := declaration.added_by or members[declaration.key].added_by:
@@ -50,7 +75,11 @@ class Catalog:
         except Exception:
             self._discard(declaration)
             raise
-        self.on_change(declaration)
+        self.changed(declaration)
+
+    def changed(self, declaration: Declaration) -> None:
+        for listener in self.listeners:
+            listener(declaration)
 
     def remove(self, kind: str, key: str) -> None:
         if key not in self.members[kind]:
@@ -65,7 +94,7 @@ class Catalog:
         for reference, copy in self._copies.pop(declaration, ()):
             if parent := reference():
                 parent._discard(copy)
-        self.on_change(declaration)
+        self.changed(declaration)
 
     def include(self, child: "Catalog", prefix: str, shared: Mapping[str, Any]) -> None:
         """Copy the declarations of `child` into this catalog, including those that it gets later."""
@@ -90,8 +119,7 @@ class Catalog:
 
     def _copy_to(self, declaration: Declaration, parent: _Parent) -> None:
         if catalog := parent.catalog():
-            copy = declaration.inherit(declaration.merge(catalog.shared, parent.shared), parent.prefix)
-            catalog.add(copy)
+            copy = catalog.add(declaration.under(parent.shared, parent.prefix))
             alive = [pair for pair in self._copies.get(declaration, ()) if pair[0]()]
             self._copies[declaration] = [*alive, (parent.catalog, copy)]
 

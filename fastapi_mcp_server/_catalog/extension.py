@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Unpack
 
 from pydantic_core import from_json
@@ -11,10 +12,10 @@ from .._protocol.jsonrpc import Result
 from .._protocol.versions import ProtocolVersion
 from .._schema.results import InvalidResult, Output
 from .catalog import Catalog
-from .declarations import Declaration
-from .group import F, Registry, shared_options
+from .declaration import Declaration
+from .group import F, Registry
 from .handler import Plan, prefix_errors
-from .options import MethodOptions
+from .options import MethodOptions, checked
 
 _LABEL = r"[A-Za-z](?:[A-Za-z0-9-]*[A-Za-z0-9])?"
 _IDENTIFIER = re.compile(rf"{_LABEL}(?:\.{_LABEL})*/[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")
@@ -31,14 +32,18 @@ class Method(Declaration):
     text_arguments = False
     translatable = False
 
-    def _declare(self) -> None:
+    def _validate(self) -> None:
         if not _METHOD.fullmatch(self.name):
             raise ValueError("a name must have a namespace and a verb, as in 'search/query'")
         if reserved := _RESERVED.match(self.name):
             raise ValueError(f"names that begin with {reserved[0]!r} belong to the protocol")
-        if self.takes_rest:
+        if self.runner.takes_any_argument:
             raise TypeError("**keywords cannot be validated. Name the parameters, or take one model")
-        self._output = Output(self._returns())
+        _ = self._output
+
+    @cached_property
+    def _output(self) -> Output:
+        return self.runner.output(self.response_model)
 
     def entry(self, plan: Plan, version: ProtocolVersion) -> bytes:
         return b""  # No list shows methods.
@@ -88,7 +93,7 @@ class McpExtension(Registry):
                 raise TypeError("its settings must be a mapping")
             self.settings: JsonObject = from_json(dump(dict(settings or {})))
         self.identifier = identifier
-        self._catalog = Catalog(shared_options(dependencies=dependencies, visible=visible))
+        self._catalog = Catalog(checked({"dependencies": dependencies, "visible": visible}))
 
     def method(self, name: str, /, **options: Unpack[MethodOptions]) -> Callable[[F], F]:
         """Answer requests for this method. Plain parameters are its `params`, and the return value is its result."""

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, Unpack, overload
 
-from .._settings import Limiter, expect, expect_positive
+from .._settings import Limiter
 from .catalog import Catalog
-from .declarations import Declaration, Prompt, Resource, Tool, View
-from .handler import check_limiter
-from .options import PromptOptions, ResourceOptions, ToolOptions, ViewOptions
+from .declaration import Declaration
+from .options import PromptOptions, ResourceOptions, ToolOptions, ViewOptions, checked
+from .resources import Prompt, Resource, View
+from .tool import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -41,7 +42,7 @@ class Registry:
         """
         if not isinstance(uri, str):
             raise TypeError('A resource needs its URI: @mcp.resource("tickets://{ticket_id}").')
-        decorator: Callable[[F], F] = self._decorate(Resource, None, {**options, "uri": uri})
+        decorator: Callable[[F], F] = self._decorate(Resource, None, options, uri=uri)
         return decorator
 
     def view(self, uri: str, /, **options: Unpack[ViewOptions]) -> Callable[[F], F]:
@@ -54,7 +55,7 @@ class Registry:
         """
         if not isinstance(uri, str):
             raise TypeError('A view needs its URI: @mcp.view("ui://helpdesk/chart").')
-        decorator: Callable[[F], F] = self._decorate(View, None, {**options, "uri": uri})
+        decorator: Callable[[F], F] = self._decorate(View, None, options, uri=uri)
         return decorator
 
     @overload
@@ -109,11 +110,11 @@ class Registry:
         """Add a group's handlers, including later ones. `prefix` goes before names; URIs stay as they are."""
         if not isinstance(group, McpGroup):
             raise TypeError(f"include() takes an McpGroup, not {type(group).__name__}.")
-        self._catalog.include(group._catalog, prefix, shared_options(dependencies=dependencies, tags=tags))
+        self._catalog.include(group._catalog, prefix, checked({"dependencies": dependencies, "tags": tags}))
 
-    def _decorate(self, kind: type[Declaration], function: Any, options: Mapping[str, Any]) -> Any:
+    def _decorate(self, kind: type[Declaration], function: Any, options: Mapping[str, Any], **fields: Any) -> Any:
         def declare(function: F) -> F:
-            self._catalog.add(kind(function, kind.merge(self._catalog.shared, options)))
+            self._catalog.add(kind.of(function, options, **fields))
             return function
 
         if isinstance(function, str):
@@ -141,25 +142,6 @@ class McpGroup(Registry):
         tags: Sequence[str] | None = None,
         visible: Callable[..., Any] | None = None,
         rate_limit: Limiter | None = None,
-        query_arguments: bool | None = None,
     ) -> None:
-        self._catalog = Catalog(
-            shared_options(
-                dependencies=dependencies,
-                tags=tags,
-                visible=visible,
-                rate_limit=rate_limit,
-                query_arguments=query_arguments,
-            )
-        )
-
-
-def shared_options(**options: Any) -> dict[str, Any]:
-    """Check the options that a router, a group or `include()` applies to all its handlers."""
-    expect(list, dependencies=options.get("dependencies"), tags=options.get("tags"))
-    expect(bool, query_arguments=options.get("query_arguments"), output_schemas=options.get("output_schemas"))
-    expect_positive(max_result_chars=options.get("max_result_chars"))
-    check_limiter(options.get("rate_limit"))
-    if (visible := options.get("visible")) is not None and not callable(visible):
-        raise TypeError(f"visible= takes a function that says whether a caller may see a handler, not {visible!r}.")
-    return {name: value for name, value in options.items() if value is not None}
+        shared = {"dependencies": dependencies, "tags": tags, "visible": visible, "rate_limit": rate_limit}
+        self._catalog = Catalog(checked(shared))

@@ -1,10 +1,12 @@
-"""The base of tools, resources, prompts and predicates: a function with its dependencies and arguments."""
+"""What tools, resources, prompts and predicates have in common: a runner, with its dependencies and arguments."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from types import NoneType
+from typing import Any, ClassVar, Self
 from weakref import WeakKeyDictionary, ref
 
 from fastapi.exceptions import FastAPIError
@@ -19,12 +21,16 @@ from .._fastapi import (
     is_async,
     is_generator,
     name_of,
+    resolve_hint,
     with_own_signature,
+    with_parameters,
 )
+from .._protocol.codec import JsonObject
 from .._protocol.param_headers import Mirrors
 from .._protocol.versions import ProtocolVersion
-from .._schema.arguments import Arguments
-from .._settings import Limiter, RateLimit
+from .._schema.arguments import Arguments, TypedArguments
+from .._schema.docstrings import describe
+from .._schema.results import Output
 
 
 @contextmanager
@@ -37,10 +43,61 @@ def prefix_errors(what: str) -> Iterator[None]:
         raise kind(f"{what}: {str(error).rstrip('.')}.") from error.__cause__
 
 
-def check_limiter(limiter: Limiter | None) -> Limiter | None:
-    if limiter is None or isinstance(limiter, RateLimit) or (callable(limiter) and is_async(limiter)):
-        return limiter
-    raise TypeError(f"a rate limit must be a RateLimit or an async function, not {limiter!r}")
+class Runner:
+    """Does the work of a handler. Each source of tools has its own kind, and everything else is the same for all."""
+
+    function: Function | None = None
+    """The application's function, if there is one. FastAPI injects its dependencies."""
+    origin: str
+    """Where the work is done, for messages: a function's name, or a method and a path."""
+    route: str | None = None
+    """The method and path of the HTTP operation that the runner calls, if any."""
+    is_async = True
+    takes_any_argument = False
+    scopes: frozenset[str] = frozenset()
+    calls: frozenset[Function] = frozenset()
+    """Dependencies that the runner solves by itself. Lists, capabilities and start-up checks go by them too."""
+    providers: Sequence["Provider"] = ()
+    runs_as_subrequest = False
+    """If so, the endpoint's dependencies close first, or a call could hold a connection and wait for another."""
+
+    def arguments(self, graph: DependencyGraph, context: GraphContext, *, text: bool) -> Arguments:
+        """What the runner and the dependencies in `graph` take. With `text`, every value arrives as a string."""
+        documented = describe(self.function)[1] if self.function else {}
+        return TypedArguments(self.function, graph.parameters, documented, text=text)
+
+    def output(self, response_model: Any) -> Output:
+        """What encodes the values of `run`. `response_model` is `EMPTY` if not given, and None for no schema."""
+        return Output(Any if response_model in (EMPTY, None) else response_model)
+
+    def run(self, call: Any, arguments: JsonObject, values: dict[str, Any]) -> Any:
+        """Do the work for a `Call`, with its checked arguments as JSON, and the values of the runner's parameters."""
+        raise NotImplementedError
+
+
+class FunctionRunner(Runner):
+    function: Function
+
+    def __init__(self, function: Function) -> None:
+        if not callable(function):
+            raise TypeError(f"expected a function, not {function!r}")
+        if is_generator(function):
+            raise TypeError(f"{name_of(function)} is a generator. Return one result, and use Progress on the way")
+        self.function = function = with_own_signature(function)
+        self.origin = f"the function {name_of(function)}"
+        self.is_async = is_async(function)
+        self.takes_any_argument = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
+
+    def returns(self) -> Any:
+        hint = inspect.signature(self.function).return_annotation
+        return resolve_hint(self.function, NoneType if hint is None else hint, "the result")
+
+    def output(self, response_model: Any) -> Output:
+        return Output(self.returns()) if response_model is EMPTY else super().output(response_model)
+
+    def run(self, call: Any, arguments: JsonObject, values: dict[str, Any]) -> Any:
+        # What is injected always wins over an argument of the same name.
+        return self.function(**({**arguments, **values} if self.takes_any_argument else values))
 
 
 @dataclass(eq=False)
@@ -49,62 +106,71 @@ class Plan:
 
     graph: DependencyGraph
     arguments: Arguments
-    own: list[tuple[str, str]]
-    """The name and key of each argument that the handler itself takes."""
     mirrors: Mirrors = field(default_factory=dict)
     entries: dict[ProtocolVersion, bytes] = field(default_factory=dict)
     """The handler's encoded list entry, cached for each revision."""
 
 
+@dataclass(frozen=True, eq=False)
 class Handler:
-    text_arguments = True
+    runner: Runner
+    dependencies: Dependencies = ()
     timeout: float | None = None
-    solves_its_own = False
-    """True for an exposed route, which solves its dependencies in a sub-request. The endpoint's dependencies close
-    first, or a call could hold one pooled connection while it waits for a second."""
+    text_arguments: ClassVar[bool] = True
 
-    def __init__(self, function: Function, dependencies: Dependencies = ()) -> None:
-        if not callable(function):
-            raise TypeError(f"expected a function, not {function!r}")
-        if is_generator(function):
-            raise TypeError(f"{name_of(function)} is a generator. Return one result, and use Progress on the way")
-        self.function = function = with_own_signature(function)
-        self.dependencies = dependencies
-        self.is_async = is_async(function)
-        self.takes_rest = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(function).parameters.values())
-        self.base = self._make_plan(GraphContext())
-        self._plans: WeakKeyDictionary[GraphContext, Plan] = WeakKeyDictionary()
-        self._recent = ref(GraphContext()), self.base
+    @cached_property
+    def base(self) -> Plan:
+        """The plan without an endpoint. Reading it raises for a mistake in the declaration."""
+        return self._make_plan(GraphContext())
+
+    @cached_property
+    def _plans(self) -> WeakKeyDictionary[GraphContext, Plan]:
+        return WeakKeyDictionary()
+
+    @cached_property
+    def _recent(self) -> list[Any]:
+        return [(ref(GraphContext()), None)]
 
     def plan(self, context: GraphContext) -> Plan:
-        recent, plan = self._recent  # `tools/list` needs every tool's plan, and a weak mapping is slow.
-        if recent() is context:
-            return plan
-        if context not in self._plans:
-            self._plans[context] = self._make_plan(context) if context.change(self.base.graph) else self.base
-        plan = self._plans[context]
-        self._recent = ref(context), plan
+        plan: Plan
+        recent, plan = self._recent[0]  # `tools/list` needs every tool's plan, and a weak mapping is slow.
+        if recent() is not context:
+            if context not in self._plans:
+                self._plans[context] = self._make_plan(context) if self._differs_at(context) else self.base
+            self._recent[0] = ref(context), (plan := self._plans[context])
         return plan
 
+    def _differs_at(self, context: GraphContext) -> bool:
+        return context.change(self.base.graph)
+
     def _make_plan(self, context: GraphContext) -> Plan:
-        return self._plan_for(build_graph(self.function, self.dependencies, self.adjust(context)))
+        graph = self._graph(context)
+        return Plan(graph, self.runner.arguments(graph, context, text=self.text_arguments))
 
-    def _plan_for(self, graph: DependencyGraph) -> Plan:
-        own = [(item.name, item.key) for item in graph.parameters if item.owner == self.function]
-        arguments = Arguments(self.function, graph.parameters, text=self.text_arguments, from_url=graph.unoffered)
-        return Plan(graph, arguments, own)
-
-    def adjust(self, context: GraphContext) -> GraphContext:
-        """The endpoint's `GraphContext`, with this handler's options applied."""
-        return context
+    def _graph(self, context: GraphContext) -> DependencyGraph:
+        return build_graph(self.runner.function or with_parameters({}), self.dependencies, context)
 
     def handlers(self) -> Iterator["Handler"]:
-        """This handler, and its predicates and completers."""
+        """This handler, and its predicates, providers and completers."""
         yield self
 
     def check(self, context: GraphContext) -> None:
         """Raise for a declaration error that depends on the endpoint, such as its path parameters."""
         self.plan(context)
+
+
+@dataclass(frozen=True, eq=False)
+class Provider(Handler):
+    """Dependencies whose values the package needs, such as `credentials=`. They take no arguments from the caller."""
+
+    @classmethod
+    def of(cls, setting: str, dependencies: Mapping[str, Any]) -> Self:
+        provider = cls(FunctionRunner(with_parameters(dependencies)))
+        for item in provider.base.graph.parameters:
+            raise TypeError(
+                f"parameter {item.name!r} of {name_of(item.owner)} would be an argument, but {setting} gets none"
+            )
+        return provider
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,12 +190,11 @@ class Predicate(Handler):
     @lru_cache(maxsize=1024)
     def of(function: Function) -> "Predicate":
         """The one `Predicate` of a function, so that handlers can share its result within a request."""
-        return Predicate(function)
+        return Predicate(FunctionRunner(function))
 
     def check(self, context: GraphContext) -> None:
-        plan = self.plan(context)
-        for parameter in plan.graph.parameters:
-            if parameter.owner != self.function or parameter.annotation not in (CatalogItem, EMPTY):
+        for parameter in self.plan(context).graph.parameters:
+            if parameter.owner != self.runner.function or parameter.annotation not in (CatalogItem, EMPTY):
                 raise TypeError(
                     f"parameter {parameter.name!r} of {name_of(parameter.owner)} would be an argument, but "
                     "`visible=` gets none. It takes dependencies and a CatalogItem"

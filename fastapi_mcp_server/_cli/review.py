@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 from starlette.types import ASGIApp
 
-from .._catalog.declarations import SCOPES_KEY
+from .._catalog.declaration import SCOPES_KEY
 from .._features.search.cost import Cost, measure
 from .._protocol.codec import JsonObject
 from .entries import label, summary

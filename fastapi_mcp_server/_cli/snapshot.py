@@ -4,13 +4,15 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
-from .._call.server import MountedEndpoint, Server
-from .._catalog.declarations import SCOPES_KEY, Declaration, Resource, Tool
+from .._call.runtime import MountedEndpoint
+from .._call.server import Server
+from .._catalog.declaration import SCOPES_KEY, Declaration
+from .._catalog.resources import Resource
+from .._catalog.tool import Tool
 from .._catalog.ui import AUDIENCES
 from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
 from .._protocol.versions import ALL_VERSIONS, newest_first
-from .._sources.routes.tool import ExposedTool
 from .entries import input_schema, part
 from .schema_changes import Comparison
 from .target import Served
@@ -36,6 +38,8 @@ def take_snapshot(served: Served) -> JsonObject:
     server, endpoint = served.server, served.endpoint()
     sections: dict[str, list[JsonObject]] = {section: [] for section in SECTIONS}
     for item in server.catalog.declarations():
+        if isinstance(item, Tool) and item.internal:
+            continue
         is_template = isinstance(item, Resource) and item.template.variables
         sections["resourceTemplates" if is_template else f"{item.kind}s"].append(_entry(item, server, endpoint))
     for section, (_, key) in SECTIONS.items():
@@ -59,7 +63,7 @@ def _entry(item: Declaration, server: Server, endpoint: MountedEndpoint) -> Json
     task = item.task if isinstance(item, Tool) else False
     versions = item.versions & server.settings.versions
     declared = compact(
-        route=f"{item.operation.method} {item.operation.path}" if isinstance(item, ExposedTool) else None,
+        route=item.runner.route if item.runner.runs_as_subrequest else None,
         task=task or None,
         requires=sorted(item.requires) or None,
         unlisted=not item.listed or None,
@@ -69,7 +73,7 @@ def _entry(item: Declaration, server: Server, endpoint: MountedEndpoint) -> Json
     plan = item.plan(endpoint.graph_context)
     if item.kind == "method":  # An extension's method, which MCP does not list.
         scopes = {SCOPES_KEY: sorted(plan.graph.scopes)} if plan.graph.scopes else None
-        listed = compact(name=item.name, description=item.description, inputSchema=plan.arguments.schema, _meta=scopes)
+        listed = compact(name=item.name, description=item.text, inputSchema=plan.arguments.schema, _meta=scopes)
     else:
         listed = json.loads(item.entry(plan, newest_first(ALL_VERSIONS)[0]))
     return {**listed, "declared": declared} if declared else listed

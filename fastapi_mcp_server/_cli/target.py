@@ -17,7 +17,8 @@ from fastapi import APIRouter
 from starlette.routing import Mount, compile_path
 from starlette.types import ASGIApp
 
-from .._call.server import MountedEndpoint, Server
+from .._call.runtime import MountedEndpoint
+from .._call.server import Server
 from .._fastapi import Inclusion, inclusions, route_contexts
 from .._transport.endpoint import EntryRoute
 from .._transport.in_process import running

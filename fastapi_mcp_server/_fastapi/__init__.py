@@ -21,7 +21,16 @@ from .functions import (
     resolve_hint,
     with_own_signature,
 )
-from .graph import Dependencies, DependencyGraph, GraphContext, Parameter, build_graph, declared_names, is_embedded
+from .graph import (
+    Dependencies,
+    DependencyGraph,
+    GraphContext,
+    Parameter,
+    build_graph,
+    declared_names,
+    is_embedded,
+    with_parameters,
+)
 from .guards import guards_of, is_bare_scheme
 from .routes import HandlersRoute, Inclusion, RootRouter, add_root_route, inclusions, matched_inclusion, warn_if_hidden
 from .solver import Solver
@@ -60,4 +69,5 @@ __all__ = [
     "route_contexts",
     "warn_if_hidden",
     "with_own_signature",
+    "with_parameters",
 ]

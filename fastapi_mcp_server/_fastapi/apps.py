@@ -60,12 +60,12 @@ def lifespan_state() -> Callable[[], Awaitable[Mapping[str, Any]]]:
 
 def is_enabled(scope: Scope, signal: Literal["tracing", "metrics"]) -> bool:
     """False if the app has turned the signal off, or excludes this request."""
-    return bool(_telemetry_config(scope).get(signal, True)) and scope.get(_TELEMETRY_KEY, True) is not None
+    return bool(_telemetry_config(scope["app"]).get(signal, True)) and scope.get(_TELEMETRY_KEY, True) is not None
 
 
-def own_providers(scope: Scope) -> tuple[Any, Any]:
+def own_providers(app: Any) -> tuple[Any, Any]:
     """The tracer provider and the meter provider that the app was given. Each is None if it uses the global one."""
-    config = _telemetry_config(scope)
+    config = _telemetry_config(app)
     return config.get("tracer_provider"), config.get("meter_provider")
 
 
@@ -74,8 +74,8 @@ def mount_prefix(scope: Scope) -> str:
     return str(getattr(scope.get(_TELEMETRY_KEY), "_mount_prefix", ""))
 
 
-def _telemetry_config(scope: Scope) -> Any:
-    return getattr(scope["app"], "_telemetry", {})
+def _telemetry_config(app: Any) -> Any:
+    return getattr(app, "_telemetry", {})
 
 
 def start_no_more_spans(scope: Scope) -> None:

@@ -17,7 +17,13 @@ from typing_inspection.typing_objects import is_typealiastype
 Function = Callable[..., Any]
 EMPTY = inspect.Parameter.empty
 _REQUEST_TYPES = (HTTPConnection, Response, BackgroundTasks, SecurityScopes)
-_ALIASES = {"CallContext": "McpContext", "ProgressReporter": "Progress", "CancelToken": "Cancelation", "Asker": "Ask"}
+_ALIASES = {
+    "CallContext": "McpContext",
+    "ProgressReporter": "Progress",
+    "CancelToken": "Cancelation",
+    "Asker": "Ask",
+    "ToolCaller": "Tools",
+}
 
 
 def name_of(function: Any) -> str:
@@ -132,7 +138,7 @@ def typed_parameters(function: Function) -> Iterator[inspect.Parameter]:
             yield parameter.replace(annotation=resolve_hint(function, parameter.annotation, f"parameter {name!r}"))
 
 
-def not_an_argument(name: str, owner: Function, annotation: Any) -> TypeError:
+def not_an_argument(name: str, owner: Function | None, annotation: Any) -> TypeError:
     alias = _ALIASES.get(getattr(annotation, "__name__", ""))
     return TypeError(
         f"parameter {name!r} of {name_of(owner)} would be an argument, but JSON cannot carry {annotation!r}. "

@@ -52,7 +52,8 @@ class Parameter:
     name: str
     annotation: Any
     default: Any
-    owner: Function
+    owner: Function | None
+    """None for a parameter of an exposed route."""
     is_query_model: bool = False
     """True for a `Query()` model, whose fields always become separate arguments."""
 
@@ -75,11 +76,6 @@ class DependencyGraph:
     """Query keys that must not become arguments: credentials, hidden keys, and those of the endpoint's dependencies."""
 
     @property
-    def unoffered(self) -> frozenset[str]:
-        """The keys that `query_arguments=True` would make arguments."""
-        return frozenset(key for item in self.from_url for key in item.keys) - self.reserved
-
-    @property
     def has_security(self) -> bool:
         return bool(self.scopes) or any(isinstance(call, SecurityBase) for call in self.calls)
 
@@ -94,7 +90,8 @@ class GraphContext:
     """The endpoint's dependencies. They read the HTTP request, even where a handler uses them too."""
     reserved: frozenset[str] = frozenset()
     """The query keys that the endpoint's dependencies read. A handler must get the same value that they checked."""
-    query_arguments: bool = False
+    url_arguments: bool = False
+    """Whether `Query()` and `Path()` parameters are arguments. If not, they read the endpoint's URL."""
 
     @property
     def path(self) -> str:
@@ -121,6 +118,11 @@ def _stand_in(parameters: Iterable[inspect.Parameter]) -> Function:
     return _with_signature(stand_in, parameters)
 
 
+def with_parameters(defaults: Mapping[str, Any]) -> Function:
+    """A function with these parameters, whose defaults are `Depends`, for solving dependencies that no handler has."""
+    return _stand_in(inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=each) for n, each in defaults.items())
+
+
 def _with_signature(function: Function, parameters: Iterable[inspect.Parameter]) -> Function:
     keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
     function.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
@@ -129,8 +131,8 @@ def _with_signature(function: Function, parameters: Iterable[inspect.Parameter])
 
 def build_graph(function: Function | None, dependencies: Dependencies, context: GraphContext) -> DependencyGraph:
     """Build a handler's graph. With no function, build that of the endpoint's dependencies, which take no arguments."""
-    graph = _wire(function, dependencies, replace(context, query_arguments=False))
-    if context.query_arguments and graph.unoffered:
+    graph = _wire(function, dependencies, replace(context, url_arguments=False))
+    if context.url_arguments and any(item.keys - graph.reserved for item in graph.from_url):
         # Any node can reserve a key that an earlier one declares, so the whole tree has to be read first.
         return _wire(function, dependencies, replace(context, reserved=frozenset(graph.reserved)))
     return graph
@@ -277,7 +279,7 @@ def _take_arguments(
             continue
         graph.reserved |= item.hidden
         kept = item.keys & context.reserved
-        if not context.query_arguments or kept == item.keys or item.name in filled:
+        if not context.url_arguments or kept == item.keys or item.name in filled:
             graph.from_url.append(item)
         elif kept:
             raise TypeError(

@@ -25,7 +25,6 @@ from starlette.routing import compile_path
 from .app_routes import AppRoute
 from .functions import Function
 from .url_parameters import spelling
-from .versions import RouteContext
 
 Place = Literal["path", "query", "body", "form"]
 Documented = Callable[[Any], Mapping[str, str]]
@@ -35,7 +34,7 @@ _CONVERTED: dict[type, type] = {IntegerConvertor: int, FloatConvertor: float}
 
 
 @dataclass(frozen=True)
-class Input:
+class RouteInput:
     """One value that a route reads from the URL or the body."""
 
     place: Place
@@ -55,7 +54,7 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Operation:
+class DescribedRoute:
     """A route as one app serves it. Nothing here keeps that app alive."""
 
     route: "weakref.ref[APIRoute]"
@@ -64,7 +63,7 @@ class Operation:
     method: str
     path: str
     pattern: re.Pattern[str]
-    inputs: list[Input]
+    inputs: list[RouteInput]
     embeds_body: bool
     media_type: str
     """The media type of the request's body."""
@@ -72,25 +71,16 @@ class Operation:
     description: str | None
     tags: list[str]
     scopes: frozenset[str]
-    schemes: list[Function]
+    calls: frozenset[Any]
+    """The security schemes among the route's dependencies, and those that this package provides."""
     response_model: Any
     """The route's response model, or None if the JSON that the route sends may differ from it."""
     omits_fields: bool
 
 
-def tags_of(context: RouteContext) -> list[str]:
-    return [tag_name(tag) for tag in getattr(context, "tags", ())]
-
-
-def tag_name(tag: str | Enum) -> str:
-    return str(tag.value if isinstance(tag, Enum) else tag)
-
-
-def dependencies_of(context: RouteContext) -> list[Function]:
-    return [node.call for node in _walk(context.dependant) if node.call]
-
-
-def read_operation(found: AppRoute, method: str, guards: Collection[Function], documented: Documented) -> Operation:
+def describe_route(
+    found: AppRoute, method: str, guards: Collection[Function], documented: Documented
+) -> DescribedRoute:
     """Describe a route. Query values that `guards`, the MCP endpoint's dependencies, read never become inputs."""
     context = found.context
     route = context.original_route
@@ -106,7 +96,7 @@ def read_operation(found: AppRoute, method: str, guards: Collection[Function], d
     pattern, convertors = context.path_regex, context.param_convertors
     if found.mounts:
         pattern, _, convertors = compile_path(found.path)
-    return Operation(
+    return DescribedRoute(
         route=weakref.ref(route),
         mounts=tuple(weakref.ref(mount.original_route) for mount in found.mounts),
         method=method,
@@ -118,12 +108,16 @@ def read_operation(found: AppRoute, method: str, guards: Collection[Function], d
         media_type=context.body_field.field_info.media_type if context.body_field else "",
         summary=context.summary,
         description=context.description,
-        tags=tags_of(context),
+        tags=[str(tag.value if isinstance(tag, Enum) else tag) for tag in context.tags],
         scopes=frozenset(scope for node in nodes for scope in node.own_oauth_scopes or ()),
-        schemes=[call for call in dependencies_of(context) if isinstance(call, SecurityBase)],
+        calls=frozenset(n.call for n in nodes if isinstance(n.call, SecurityBase) or _is_ours(n.call)),
         response_model=context.response_model if described else None,
         omits_fields=any(getattr(context, f"response_model_exclude_{what}") for what in ("unset", "defaults", "none")),
     )
+
+
+def _is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(__name__.partition(".")[0] + ".")
 
 
 def _walk(node: Dependant) -> Iterator[Dependant]:
@@ -134,9 +128,9 @@ def _walk(node: Dependant) -> Iterator[Dependant]:
 
 def _inputs(
     convertors: Mapping[str, Any], nodes: list[Dependant], guards: Collection[Function], documented: Documented
-) -> list[Input]:
+) -> list[RouteInput]:
     reserved = {call.model.name for call in (*guards, *(n.call for n in nodes)) if isinstance(call, APIKeyQuery)}
-    found: dict[tuple[Place, str], Input] = {}
+    found: dict[tuple[Place, str], RouteInput] = {}
     for node in nodes:
         for item in _declared(node, documented(node.call)):
             if item.place == "query" and (node.call in guards or not getattr(item.info, "include_in_schema", True)):
@@ -145,14 +139,14 @@ def _inputs(
             if item.info.is_required() and not first.info.is_required():
                 found[item.place, item.name] = item
     path = [
-        found.get(("path", name)) or Input("path", name, _field(_CONVERTED.get(type(convertor), str), ...))
+        found.get(("path", name)) or RouteInput("path", name, _field(_CONVERTED.get(type(convertor), str), ...))
         for name, convertor in convertors.items()
     ]
     query = [item for item in found.values() if item.place == "query" and item.name not in reserved]
     return [*path, *query, *(item for item in found.values() if item.place in ("body", "form"))]
 
 
-def _declared(node: Dependant, documented: Mapping[str, str]) -> Iterator[Input]:
+def _declared(node: Dependant, documented: Mapping[str, str]) -> Iterator[RouteInput]:
     groups: dict[Place, Any] = {"path": node.path_params, "query": node.query_params, "body": node.body_params}
     for group, fields in groups.items():
         for field in fields:
@@ -161,7 +155,9 @@ def _declared(node: Dependant, documented: Mapping[str, str]) -> Iterator[Input]
             models = [member for member in _members(info.annotation) if _is_a(member, BaseModel)]
             is_json = any(isinstance(item, Json) for item in info.metadata)  # type: ignore[misc]
             if place in ("path", "body") or not models or is_json:
-                yield Input(place, spelling(field.name, info), info, info.description or documented.get(field.name))
+                yield RouteInput(
+                    place, spelling(field.name, info), info, info.description or documented.get(field.name)
+                )
                 continue
             # A query or form model is only a way to declare several flat parameters.
             optional = len(_members(info.annotation)) > 1
@@ -170,7 +166,7 @@ def _declared(node: Dependant, documented: Mapping[str, str]) -> Iterator[Input]
                     loose = (
                         _field(Annotated[inner.annotation, inner], None) if optional and inner.is_required() else inner
                     )
-                    yield Input(place, spelling(name, inner), loose, inner.description)
+                    yield RouteInput(place, spelling(name, inner), loose, inner.description)
 
 
 def _field(annotation: Any, default: Any) -> FieldInfo:

@@ -1,9 +1,9 @@
 """Apps on a router. The extension has no methods: hosts read a view as a resource, and relay its tool calls."""
 
-from .._call.feature import Feature
-from .._call.server import MountedEndpoint
+from .._call.runtime import MountedEndpoint
+from .._call.server import Feature
 from .._catalog.catalog import Catalog
-from .._catalog.declarations import View
+from .._catalog.resources import View
 from .._catalog.ui import APPS
 from .._protocol.codec import JsonObject
 
@@ -20,7 +20,7 @@ class Apps(Feature):
 
     def check(self, endpoint: MountedEndpoint) -> None:
         for tool in self._catalog.members["tool"].values():
-            if (uri := tool.options.get("app")) is not None:
+            if (uri := tool.app) is not None:
                 found, _ = next(self._catalog.match(uri), (None, None))
                 if not isinstance(found, View):
                     raise ValueError(

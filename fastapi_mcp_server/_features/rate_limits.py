@@ -2,15 +2,12 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
 from weakref import WeakKeyDictionary
 
 from .._call.call import Call
 from .._call.context import CallContext
-from .._call.feature import Feature, Invocation
-from .._call.server import Server
-from .._catalog.declarations import Declaration, Tool
-from .._fastapi import DependencyGraph
+from .._call.server import Feature, Server
+from .._catalog.tool import Tool
 from .._protocol.codec import JsonObject
 from .._protocol.errors import RATE_LIMITED, Rejection
 from .._settings import Limiter, RateLimit
@@ -18,24 +15,27 @@ from .._settings import Limiter, RateLimit
 
 class RateLimits(Feature):
     def __init__(self, server: Server, for_tools: Limiter | None, for_requests: Limiter | None) -> None:
-        self.in_use = for_tools is not None or for_requests is not None
         self._server = server
         self._for_tools = for_tools
         self._for_requests = for_requests
         self._bucket_names: WeakKeyDictionary[RateLimit, str] = WeakKeyDictionary()
         self._name_buckets(for_tools, "tools")
         self._name_buckets(for_requests, "requests")
+        server.catalog.rules.append(self._note_limit)
+        if for_tools is not None:
+            server.charge = self._charge_tool
 
     def _name_buckets(self, limiter: Limiter | None, name: str) -> None:
         """A limit's buckets are named after its first use, because that name is the same in every worker."""
         if isinstance(limiter, RateLimit):
             self._bucket_names.setdefault(limiter, name)
+            self.needs_identity = True
 
-    def changed(self, declaration: Declaration) -> None:
-        if isinstance(declaration, Tool) and declaration.rate_limit is not None:
-            self._name_buckets(declaration.rate_limit, f"tool {declaration.name}")
-            if not self.in_use:
-                self._server.use(self)
+    def _note_limit(self, tool: Tool) -> Tool:
+        if tool.rate_limit is not None:
+            self._name_buckets(tool.rate_limit, f"tool {tool.name}")
+            self._server.charge = self._charge_tool
+        return tool
 
     def capabilities(self) -> JsonObject:
         """An application's own limiter gets the `CallContext`, and so can log to the client."""
@@ -43,18 +43,8 @@ class RateLimits(Feature):
         limiters = [self._for_tools, self._for_requests, *(tool.rate_limit for tool in tools)]
         return {} if all(isinstance(limiter, RateLimit | None) for limiter in limiters) else {"logging": {}}
 
-    def needs_identity(self, graphs: Sequence[DependencyGraph]) -> bool:
-        return bool(self._bucket_names)
-
-    async def after_admission(self, call: Call) -> None:
-        # A session's GET stream has no id, but is as much work as `subscriptions/listen`.
-        is_work = call.message.is_request or (call.scope["method"] == "GET" and call.message.error is None)
-        if self._for_requests is not None and is_work and not _is_repeat(call):
-            await self._charge(call, self._for_requests)
-
-    async def before_slot(self, call: Call, invocation: Invocation) -> None:
-        tool = invocation.handler
-        limiter = tool.rate_limit or self._for_tools if isinstance(tool, Tool) else None
+    async def _charge_tool(self, call: Call, tool: Tool) -> None:
+        limiter = tool.rate_limit or self._for_tools
         if limiter is not None and not _is_repeat(call) and not await _continues_paid_call(call):
             await self._charge(call, limiter)
 
@@ -81,6 +71,16 @@ class RateLimits(Feature):
             if limit.fail_open:
                 return 0
             raise
+
+
+class RequestRateLimits(RateLimits):
+    """For a router that also has `request_rate_limit=`."""
+
+    async def after_admission(self, call: Call) -> None:
+        # A session's GET stream has no id, but is as much work as `subscriptions/listen`.
+        is_work = call.message.is_request or (call.scope["method"] == "GET" and call.message.error is None)
+        if self._for_requests is not None and is_work and call.parent is None and not _is_repeat(call):
+            await self._charge(call, self._for_requests)
 
 
 def _is_repeat(call: Call) -> bool:

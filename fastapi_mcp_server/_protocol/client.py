@@ -10,6 +10,7 @@ from .errors import INVALID_REQUEST, MISSING_CAPABILITY, Rejection, ToolError
 from .versions import BY_NAME, STATELESS, ProtocolVersion
 
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
+TASKS = "extensions.io.modelcontextprotocol/tasks"
 CAPABILITIES_KEY = "io.modelcontextprotocol/clientCapabilities"
 INFO_KEY = "io.modelcontextprotocol/clientInfo"
 LOG_LEVEL_KEY = "io.modelcontextprotocol/logLevel"

@@ -1,6 +1,6 @@
 """Converts output to the client's protocol revision. The rest of the package writes the newest revision's form."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ _SINCE: dict[str, dict[str, V]] = {
     "annotations": {"lastModified": V.V2025_06_18},
 }
 _STRUCTURED = frozenset(v for v in V if v.at_least(V.V2025_06_18))
+LARGE_RESULT_CHARS = 50_000  # Claude Code moves a larger result to a file.
 _SDK_MEDIA_KEYS = {"data", "mimeType", "annotations", "_meta"}
 _BAD_REQUESTS = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
 
@@ -83,11 +84,30 @@ class ToolOutput(NamedTuple):
     mirror: bool = True
     is_error: bool = False
     meta: Any = None
+    is_wrapped: bool = False
+    """Whether the value is under the key `result` of `structured`."""
+
+    def with_text(self, change: Callable[[str], str]) -> "ToolOutput":
+        blocks = map(as_block, self.blocks)
+        return self._replace(blocks=[replace(b, text=change(b.text)) if isinstance(b, Text) else b for b in blocks])
 
 
-def tool_result(output: ToolOutput, version: V, note: str | None = None) -> Result:
-    """Encode a tool's result. Revisions without `structuredContent` get that JSON as text. `note` is a last block."""
-    blocks, structured, mirror, is_error, meta = output
+def text_of(block: object) -> str | None:
+    """What a model reads of a content block. None for images, audio and binary resources."""
+    if isinstance(block, ResourceLink):
+        return dump(block._wire()).decode()
+    text = block.text if isinstance(block, Text) else block.data if isinstance(block, EmbeddedResource) else block
+    return text if isinstance(text, str) else None
+
+
+def count_chars(output: ToolOutput) -> int:
+    """The characters of the text blocks or of the structured content, whichever has more. A host shows one of them."""
+    return max(sum(len(text_of(block) or "") for block in output.blocks), len((output.structured or b"").decode()))
+
+
+def tool_result(output: ToolOutput, version: V) -> Result:
+    """Encode a tool's result. Revisions without `structuredContent` get that JSON as text."""
+    blocks, structured, mirror, is_error, meta, _ = output
     has_field = version in _STRUCTURED
     parts = [dump(content(block, version)) for block in blocks]
     if structured is not None and (not has_field or (mirror and not parts)):
@@ -95,8 +115,6 @@ def tool_result(output: ToolOutput, version: V, note: str | None = None) -> Resu
     if structured is not None and not blocks and b'"mimeType":' in structured:
         with suppress(ValueError):  # Nested too deeply to parse.
             parts += [dump(content(block, version)) for block in _sdk_media_in(from_json(structured))]
-    if note:
-        parts.append(dump({"type": "text", "text": note}))
     members = b'"content":[%b],"isError":%b' % (b",".join(parts), b"true" if is_error else b"false")
     if structured is not None and has_field:
         members = b'%b,"structuredContent":%b' % (members, structured)

@@ -1,19 +1,18 @@
 """A handler's arguments: one input schema for all its parameters, and the validation of what a client sends."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, Literal
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails, SchemaValidator
 
 from .._fastapi import Function, Parameter
-from .._protocol.codec import JsonObject, is_deeper
-from .._protocol.errors import quote
+from .._protocol.codec import JsonObject, dump, is_deeper
+from .._protocol.errors import ToolError, quote
 from .._pydantic import fail_fast_validator, is_plain_data
-from .argument_errors import MAX_SHOWN, InvalidArguments, as_json, dotted, listed
-from .docstrings import describe
 from .json_schema import ALIASES, PREPROCESSED, SYNONYMS, dereference, normalize, without_null_default
 from .parameters import (
     accepted_names,
@@ -46,21 +45,141 @@ _FEW_VALUES = 100  # Every error of this many values is collected, however wide 
 _MAX_UNKNOWN_KEYS = 256
 _MAX_COMPARISONS = 2048  # Each unknown name is compared with each unused field, to find a misspelling.
 _MAX_MESSAGE = 1000  # Pydantic lists every choice of an enum.
-_IGNORED = "Note: these arguments do not fit the input schema and were ignored: {}."
+_MAX_SHOWN = 20
 _CONFLICT = "{}: another name for {!r}, which was sent with a different value"
 
 
-class Arguments:
-    """The arguments of one handler. With `text`, they all arrive as strings (prompts and URI variables)."""
+Bound = tuple[dict[str, Any], JsonObject]
+"""The validated values by parameter key, and the arguments as JSON after any repair."""
+Unknown = Literal["ignore", "advise", "refuse"]
+"""What to do about a name that matches nothing. `"advise"` refuses it only where it is clear what was meant."""
 
-    _repairs_scalars = False
+
+class InvalidArguments(ToolError):
+    def __init__(self, problems: Iterable[str]) -> None:
+        shown = list(islice(problems, _MAX_SHOWN + 1))
+        self.problems = [*shown[:_MAX_SHOWN], "and more"] if len(shown) > _MAX_SHOWN else shown
+        super().__init__("\n- ".join(["Invalid arguments:", *self.problems]))
+
+
+def dotted(path: Iterable[str | int]) -> str:
+    """A location for an error message, such as `items[0].name`."""
+    text = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in path)
+    return text.removeprefix(".") or "arguments"
+
+
+def listed(names: Iterable[str]) -> str:
+    shown = list(islice(names, _MAX_SHOWN + 1))
+    return ", ".join(shown[:_MAX_SHOWN]) + (" and more" if len(shown) > _MAX_SHOWN else "")
+
+
+def as_json(sent: JsonObject) -> bytes:
+    try:
+        return dump(sent)
+    except ValueError:  # 1e999 is valid JSON, and is read as infinity.
+        raise InvalidArguments(["a number is too large"]) from None
+
+
+class Arguments:
+    """What a handler takes. It repairs near misses and words the errors; a subclass validates."""
+
+    schema: JsonObject
+    """The input schema that is published."""
+    source: JsonObject
+    """The schema that `shape` reads, which has this package's own keywords."""
+    shape: Shape
+    aliases: Mapping[str, str] = {}
+    """Maps each alias of an argument to the published name."""
+    own: Sequence[str] = ()
+    """The keys of the values that the runner takes. The others are for dependencies."""
+    union_cost: UnionCost | None = None
+    _text = _repairs_scalars = False
+    _sole_model_name: str | None = None
+    _null_is_default: frozenset[Path] = frozenset()
+    """The arguments for which null and leaving them out mean the same."""
+
+    def bind(
+        self, sent: JsonObject, *, strict: bool = False, unknown: Unknown = "ignore", injected: Any = None
+    ) -> Bound:
+        """Validate what a client sent, or raise `InvalidArguments`. With `strict`, nothing is repaired."""
+        for alias in filter(sent.__contains__, self.aliases):
+            name = self.aliases[alias]
+            if sent.get(name, sent[alias]) != sent[alias]:
+                raise InvalidArguments([_CONFLICT.format(alias, name)])
+            sent = {**sent, name: sent[alias]}
+        values, errors = self._validate(sent)
+        if errors and (self._text or not strict):
+            locations = [self._locate(sent, error) for error in errors]
+            repaired = repair(sent, locations, self.shape, text=self._text, scalars=self._repairs_scalars)
+            if repaired is not None and (unknown != "refuse" or self._null_is_default.issuperset(repaired.doubtful)):
+                values, errors = self._validate(sent := repaired.arguments)
+        problems = []
+        if self.shape.has_synonyms and (conflict := alias_conflict(sent, self.shape)):
+            problems.append(_CONFLICT.format(dotted(conflict[1:]), conflict[0]))
+        names_matter = unknown == "refuse" or (unknown == "advise" and (errors or strict or self.shape.has_defaults))
+        if names_matter and not self.shape.knows(sent):
+            problems += self._unknown_names(sent, strict, unknown)
+        if errors or problems:
+            explained = (self._explain(sent, error) for error in errors[: _MAX_SHOWN * 4])
+            raise InvalidArguments(dict.fromkeys([*problems, *explained]))
+        return values, sent
+
+    def as_published(self, arguments: JsonObject) -> JsonObject:
+        """The arguments that `bind` returned, under the names that callers know, and without the fixed ones."""
+        return {n: value for n, value in arguments.items() if n in self.shape.names or not added_by_host(n, arguments)}
+
+    def in_published_names(self, text: str) -> str:
+        """An error from whatever got the arguments, with each under the name that callers know."""
+        return text
+
+    def _validate(self, sent: JsonObject) -> tuple[dict[str, Any], list[ErrorDetails]]:
+        raise NotImplementedError
+
+    def _locate(self, sent: JsonObject, error: ErrorDetails) -> ErrorLocation:
+        raise NotImplementedError
+
+    def _explain(self, sent: JsonObject, error: ErrorDetails) -> str:
+        path = self._locate(sent, error).path
+        if error["type"] != "missing":
+            said = error["msg"] if len(error["msg"]) <= _MAX_MESSAGE else f"{error['msg'][:_MAX_MESSAGE]}..."
+            return f"{dotted(path)}: {said} (got {quote(error['input'])})"
+        return f"{dotted(path)}: missing (expected {self.shape.at(path).expected()})"
+
+    def _unknown_names(self, sent: JsonObject, strict: bool, unknown: Unknown) -> Iterator[str]:
+        found, comparisons = unknown_keys(sent, self.shape, _MAX_UNKNOWN_KEYS + 1), 0
+        if len(found) > _MAX_UNKNOWN_KEYS:
+            yield f"more than {_MAX_UNKNOWN_KEYS} names are unknown"
+        for key in found[:_MAX_UNKNOWN_KEYS]:
+            advice = self._advice(sent, key) if comparisons < _MAX_COMPARISONS else None
+            comparisons += len(key.unused)
+            is_from_host = len(key.path) == 1 and added_by_host(str(key.path[0]), sent)
+            if advice or strict or (unknown == "refuse" and not is_from_host):
+                advice = advice or (f"Use {listed(sorted(key.unused))}" if key.unused else "Leave it out")
+                yield f"{dotted(key.path)}: unknown name. {advice}"
+
+    def _advice(self, sent: JsonObject, unknown: UnknownKey) -> str | None:
+        """What to send in place of an unknown name, where it is clear what the caller meant."""
+        name = str(unknown.path[-1])
+        if meant := suggest(name, unknown.unused):
+            return f"Did you mean {meant!r}?"
+        if len(unknown.path) > 1:
+            return None
+        if name == self._sole_model_name and isinstance(sent[name], dict):
+            return "Send its fields at the top level"
+        return nesting_advice(name, sent, self.shape)
+
+
+class TypedArguments(Arguments):
+    """Arguments that type hints describe. With `text`, they all arrive as strings (prompts and URI variables).
+
+    `handler` is the owner of the runner's own parameters, and `documented` is what its docstring says of each name.
+    """
 
     def __init__(
-        self, handler: Function, parameters: Sequence[Parameter], *, text: bool, from_url: frozenset[str] = frozenset()
+        self, handler: Function | None, parameters: Sequence[Parameter], documented: Mapping[str, str], *, text: bool
     ) -> None:
-        self._from_url = from_url
         self._text = text
-        self._handler = handler
+        self.own = [parameter.key for parameter in parameters if parameter.owner == handler]
         hints = {parameter.key: validating_annotation(parameter) for parameter in parameters}
         self._adapter, generated = build_adapter(parameters, hints)
         sole_model = self._sole_model_name = find_sole_model(handler, parameters)
@@ -72,20 +191,23 @@ class Arguments:
         accepted = accepted_names(parameters, self._models, generated)
         self._names = {key: names[0] for key, names in accepted.items()}
         self.aliases = {alias: names[0] for names in accepted.values() for alias in names[1:]}
-        """Maps each alias of an argument to the published name."""
+        self._null_is_default = frozenset(
+            (self._names[p.key],) for p in parameters if p.default is None and p.key in self._names
+        )
         self._keys_are_names = not self._models and all(key == name for key, name in self._names.items())
         cost = UnionCost(generated)
         self.union_cost = cost if cost.is_exponential else None
-        merged = self._merge(parameters, generated)
-        self.shape = Shape([merged], merged["$defs"], {})
-        self.schema = normalize(merged, "validation")
+        self.source = self._merge(parameters, generated, documented)
+        self.shape = Shape([self.source], self.source["$defs"], {})
+        self.schema = normalize(self.source, "validation")
 
-    def _merge(self, parameters: Sequence[Parameter], generated: JsonObject) -> JsonObject:
+    def _merge(
+        self, parameters: Sequence[Parameter], generated: JsonObject, documented: Mapping[str, str]
+    ) -> JsonObject:
         """One schema for the handler and its dependencies. Parameters with the same name share one argument."""
         definitions = generated.get("$defs", {})
         merged: JsonObject = {"type": "object", "properties": {}, "$defs": definitions, ALIASES: [*self.aliases]}
         required: dict[str, None] = {}
-        self._model_fields: set[str] = set()
         for parameter in parameters:
             declared = generated["properties"].get(parameter.key)
             if declared is None:
@@ -95,8 +217,6 @@ class Arguments:
                 properties, needed = model.get("properties", {}), model.get("required", [])
                 needed = needed if parameter.key in self._required else []
                 self._models[parameter.key].update(properties, model.get(ALIASES, ()))
-                if not parameter.is_query_model:
-                    self._model_fields |= self._models[parameter.key]
                 merged.update({key: [*merged.get(key, ()), *model.get(key, ())] for key in (ALIASES, SYNONYMS)})
                 merged.update({key: model[key] for key in ("additionalProperties", PREPROCESSED) if key in model})
             else:
@@ -110,64 +230,12 @@ class Arguments:
                 )
             required.update(dict.fromkeys(needed))
         # The handler's docstring can also describe a model's fields and a dependency's parameters.
-        for name, text in describe(self._handler)[1].items():
+        for name, text in documented.items():
             if name in merged["properties"]:
                 merged["properties"][name] = {"description": text, **merged["properties"][name]}
         for name in required:
             merged["properties"][name] = {k: v for k, v in merged["properties"][name].items() if k != "default"}
         return {**merged, "required": list(required)} if required else merged
-
-    def bind(self, sent: JsonObject, *, strict: bool = False, check_names: bool = True) -> dict[str, Any]:
-        """Validate the arguments, and return their values by parameter key. Raises `InvalidArguments`."""
-        return self._bind(sent, strict, check_names, is_tool=False)[0]
-
-    def bind_tool(self, sent: JsonObject, *, strict: bool) -> tuple[dict[str, Any], str | None]:
-        """Like `bind`, and also returns a note for the model that names any arguments that were ignored."""
-        values, ignored = self._bind(sent, strict, True, is_tool=True)
-        return values, _IGNORED.format(listed(map(dotted, ignored))) if ignored else None
-
-    def _bind(
-        self, sent: JsonObject, strict: bool, check_names: bool, *, is_tool: bool
-    ) -> tuple[dict[str, Any], list[Path]]:
-        for alias in filter(sent.__contains__, self.aliases):
-            name = self.aliases[alias]
-            if sent.get(name, sent[alias]) != sent[alias]:
-                raise InvalidArguments([_CONFLICT.format(alias, name)])
-            sent = {**sent, name: sent[alias]}
-        values, errors = self._validate(sent)
-        ignored: list[Path] = []
-        if errors and (self._text or not strict):
-            locations = [self._locate(sent, error) for error in errors]
-            repaired = repair(sent, locations, self.shape, text=self._text, scalars=self._repairs_scalars)
-            if repaired is not None:
-                sent, ignored = repaired
-                values, errors = self._validate(sent)
-        problems = []
-        if self.shape.has_synonyms and (conflict := alias_conflict(sent, self.shape)):
-            problems.append(_CONFLICT.format(dotted(conflict[1:]), conflict[0]))
-        names_matter = check_names and (is_tool or errors or strict or self.shape.has_defaults or self._from_url)
-        if names_matter and not self.shape.knows(sent):
-            found = unknown_keys(sent, self.shape, _MAX_UNKNOWN_KEYS + 1)
-            comparisons = 0
-            for unknown in found[:_MAX_UNKNOWN_KEYS]:
-                advice = self._advice(sent, unknown) if comparisons < _MAX_COMPARISONS else None
-                comparisons += len(unknown.unused)
-                if advice:
-                    problems.append(f"{dotted(unknown.path)}: unknown name. {advice}")
-                elif strict:
-                    problems.append(f"{dotted(unknown.path)}: unknown name")
-                elif len(unknown.path) == 1 and added_by_host(str(unknown.path[0]), sent):
-                    continue
-                elif is_tool and (unknown.nothing_set or self._leaves_model_empty(sent, unknown)):
-                    problems.append(f"{dotted(unknown.path)}: unknown name. Use {listed(sorted(unknown.unused))}")
-                else:
-                    ignored.append(unknown.path)
-            if len(found) > _MAX_UNKNOWN_KEYS:
-                problems.append(f"more than {_MAX_UNKNOWN_KEYS} names are unknown")
-        if errors or problems:
-            explained = (self._explain(sent, error) for error in errors[: MAX_SHOWN * 4])
-            raise InvalidArguments(dict.fromkeys([*problems, *explained]))
-        return values, ignored
 
     def _validate(self, sent: JsonObject) -> tuple[dict[str, Any], list[ErrorDetails]]:
         if not self._keys_are_names:
@@ -228,28 +296,3 @@ class Arguments:
         key, *rest = error["loc"] or ("",)
         location = [self._names[key], *rest] if isinstance(key, str) and key in self._names else rest
         return locate(sent, self.shape, location, missing=error["type"] == "missing")
-
-    def _explain(self, sent: JsonObject, error: ErrorDetails) -> str:
-        path = self._locate(sent, error).path
-        if error["type"] != "missing":
-            said = error["msg"] if len(error["msg"]) <= _MAX_MESSAGE else f"{error['msg'][:_MAX_MESSAGE]}..."
-            return f"{dotted(path)}: {said} (got {quote(error['input'])})"
-        return f"{dotted(path)}: missing (expected {self.shape.at(path).expected()})"
-
-    def _advice(self, sent: JsonObject, unknown: UnknownKey) -> str | None:
-        """What to send in place of an unknown name, where it is clear what the caller meant."""
-        name = str(unknown.path[-1])
-        if len(unknown.path) == 1 and name in self._from_url and not added_by_host(name, sent):
-            return "The server reads it from its URL. Its author can make it an argument with query_arguments=True"
-        if meant := suggest(name, unknown.unused):
-            return f"Did you mean {meant!r}?"
-        if len(unknown.path) > 1:
-            return None
-        if name == self._sole_model_name and isinstance(sent[name], dict):
-            return "Send its fields at the top level"
-        return nesting_advice(name, sent, self.shape)
-
-    def _leaves_model_empty(self, sent: JsonObject, unknown: UnknownKey) -> bool:
-        """Whether none of the fields of the handler's model was sent, even if a dependency's argument was."""
-        fields = self._model_fields
-        return len(unknown.path) == 1 and bool(fields) and fields.isdisjoint(sent) and not self.shape.is_preprocessed

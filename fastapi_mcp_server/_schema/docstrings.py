@@ -23,13 +23,18 @@ _NOT_A_PARAMETER = re.compile(
 def describe(function: Any, arguments: Collection[str] = ()) -> tuple[str | None, dict[str, str]]:
     """A docstring's description of the function, and its description of each parameter by name.
 
+    `function` can also be the docstring itself.
     What an argument section holds besides parameters, such as a note, stays in the function's description.
     `arguments` are names that count as parameters although the signature lacks them, such as a model's fields.
     """
     while isinstance(function, partial) and "__doc__" not in vars(function):
         function = function.func
-    text = function.__doc__
-    if not (text or inspect.isroutine(function) or inspect.isclass(function) or isinstance(function, partial)):
+    text = function if isinstance(function, str) else function.__doc__
+    if (
+        not text
+        and callable(function)
+        and not (inspect.isroutine(function) or inspect.isclass(function) or isinstance(function, partial))
+    ):
         text = type(function).__call__.__doc__
     text = inspect.cleandoc((text or "").split("\f")[0]) + "\n"  # As in FastAPI, a form feed ends the public part.
     # cleandoc has removed the indentation of the entries under a heading on the first line.
@@ -37,7 +42,9 @@ def describe(function: Any, arguments: Collection[str] = ()) -> tuple[str | None
     found = {target.split()[-1]: body for field, target, body in _SPHINX.findall(text) if field != "type"}
 
     def is_parameter(name: str) -> bool:
-        return not _NOT_A_PARAMETER.fullmatch(name) or name in {*arguments, *inspect.signature(function).parameters}
+        if not _NOT_A_PARAMETER.fullmatch(name) or name in arguments:
+            return True
+        return callable(function) and name in inspect.signature(function).parameters
 
     def take_parameters(section: re.Match[str]) -> str:
         rest = []

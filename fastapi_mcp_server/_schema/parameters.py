@@ -58,7 +58,7 @@ class McpHeader:
 
 
 def _label(parameter: Parameter) -> str:
-    return f"parameter {parameter.name!r} of {name_of(parameter.owner)}"
+    return f"parameter {parameter.name!r}" + (f" of {name_of(parameter.owner)}" if parameter.owner else "")
 
 
 def _warn(parameter: Parameter, problem: str) -> None:
@@ -96,7 +96,7 @@ def validating_annotation(parameter: Parameter) -> Any:
 
 def _looks_unbound(parameter: Parameter) -> bool:
     """Whether this is the first parameter of a function in a class, named and declared as `self` or `cls` are."""
-    if parameter.name not in ("self", "cls") or parameter.annotation not in (EMPTY, Self):
+    if parameter.name not in ("self", "cls") or parameter.annotation not in (EMPTY, Self) or not parameter.owner:
         return False
     function = innermost(parameter.owner)
     function = getattr(function, "__func__", function)  # A bound method's signature lacks its first parameter.
@@ -114,7 +114,8 @@ def _metadata(annotation: Any) -> list[Any]:
 
 
 def description_of(parameter: Parameter) -> str | None:
-    return annotated_text(_metadata(parameter.annotation)) or describe(parameter.owner)[1].get(parameter.name)
+    documented = describe(parameter.owner)[1] if parameter.owner else {}
+    return annotated_text(_metadata(parameter.annotation)) or documented.get(parameter.name)
 
 
 def _declared_names(parameter: Parameter) -> list[str]:
@@ -172,7 +173,7 @@ def build_adapter(parameters: Sequence[Parameter], hints: dict[str, Any]) -> tup
         raise not_an_argument(failed.name, failed.owner, failed.annotation) from error
 
 
-def find_sole_model(handler: Function, parameters: Sequence[Parameter]) -> str | None:
+def find_sole_model(handler: Function | None, parameters: Sequence[Parameter]) -> str | None:
     """The name of the parameter whose fields are the arguments, if there is one."""
     candidates = [parameter for parameter in parameters if parameter.owner == handler] or parameters
     if len({p.name for p in candidates}) != 1 or any(is_embedded(p) or p.is_query_model for p in candidates):

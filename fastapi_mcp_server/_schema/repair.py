@@ -228,8 +228,8 @@ def locate(value: Any, shape: Shape, location: Sequence[str | int], *, missing: 
 
 class Repaired(NamedTuple):
     arguments: JsonObject
-    dropped: list[Path]
-    """Omitted fields that the caller is told of: it may have meant null, or their object now sets nothing."""
+    doubtful: list[Path]
+    """Fields that were left out although the caller may have meant null, or their object now sets nothing."""
 
 
 def repair(
@@ -242,7 +242,7 @@ def repair(
     failing = {location.branches[-1] for location, value in repairs if value is _UNREPAIRABLE and location.branches}
     changes = {f.path: value for f, value in repairs if value is not _UNREPAIRABLE and failing.isdisjoint(f.branches)}
     repaired = dict(arguments)
-    dropped = []
+    doubtful = []
     copies = {id(repaired)}
     for path, value in changes.items():
         parent: Any = repaired
@@ -254,10 +254,10 @@ def repair(
         if value is _ABSENT:
             del parent[path[-1]]
             if shape.at(path).takes_null or (len(path) > 1 and not parent):
-                dropped.append(path)
+                doubtful.append(path)
         else:
             parent[path[-1]] = value
-    return Repaired(repaired, dropped) if changes else None
+    return Repaired(repaired, doubtful) if changes else None
 
 
 def _repair_value(value: Any, location: ErrorLocation, shape: Shape, text: bool, scalars: bool) -> Any:
@@ -330,13 +330,11 @@ class UnknownKey(NamedTuple):
     path: Path
     unused: frozenset[str]
     """The fields of the same object that were not sent."""
-    nothing_set: bool
-    """True if the object has fields, and none of them was sent."""
 
 
 def unknown_keys(arguments: JsonObject, root: Shape, limit: int) -> list[UnknownKey]:
     """Up to `limit` unknown keys. A key that repeats, as in every item of a list, is reported once."""
-    found: dict[tuple[str, frozenset[str], bool, bool], UnknownKey] = {}
+    found: dict[tuple[str, frozenset[str], bool], UnknownKey] = {}
     seen: set[tuple[Shape, tuple[str, ...]]] = set()
     path: list[str | int] = []
 
@@ -350,11 +348,8 @@ def unknown_keys(arguments: JsonObject, root: Shape, limit: int) -> list[Unknown
             if shape.closed and not shape.accepted.issuperset(value) and (kind := (shape, tuple(value))) not in seen:
                 seen.add(kind)
                 unused = shape.names.difference(value)
-                nothing_set = bool(unused) and shape.accepted.isdisjoint(value) and not shape.is_preprocessed
                 for key in islice((key for key in value if key not in shape.accepted), limit):
-                    found.setdefault(
-                        (key, unused, nothing_set, not path), UnknownKey((*path, key), unused, nothing_set)
-                    )
+                    found.setdefault((key, unused, not path), UnknownKey((*path, key), unused))
             members = value.items()
         for step, member in members:
             if type(member) in _CONTAINERS and member and (inner := shape.child(step)).has_objects:

@@ -23,7 +23,7 @@ from .._protocol.errors import ResourceNotFound
 from .._protocol.questions import InputRequired
 from .._protocol.sdk import may_be_from_sdk, sdk_kind
 from .._protocol.shaping import ToolOutput
-from .argument_errors import dotted
+from .arguments import dotted
 from .json_schema import TYPE_ADVICE, all_nodes, dereference, generate, normalize
 from .nested_values import NestedContent, is_numpy, without_numpy
 from .output_check import output_validator
@@ -241,8 +241,7 @@ def _is_content(value: Any) -> bool:
 class Output:
     """The return type of a tool or resource: its output schema, and how its values become results."""
 
-    def __init__(self, annotation: Any, *, mirror: bool = True) -> None:
-        self._mirror = mirror
+    def __init__(self, annotation: Any) -> None:
         members = [member for member in _members(annotation) if not _is_a(member, _ALWAYS_ALLOWED)]
         media = [member for member in members if _is_media(member)]
         content = media + [member for member in members if _class_of(member) in (str, NoneType)]
@@ -262,10 +261,6 @@ class Output:
             self._json = (_json_of_class if isinstance(declared, type) else Json)(declared)
             if not media:
                 self.publish(self._json.generated)
-
-    @property
-    def is_json(self) -> bool:
-        return self.schema is not None
 
     def publish(self, generated: JsonObject) -> None:
         definitions = generated.get("$defs", {})
@@ -292,8 +287,10 @@ class Output:
     def _checked_text(self, value: Any) -> Any:
         return from_json(self._text.encode(value)) if self._text and isinstance(value, str) else value
 
-    def _structure(self, text: bytes) -> bytes:
-        return _as_object(text, wrap=self._wrap)
+    def _structured(self, text: bytes, blocks: Sequence[Block] = (), meta: Any = None) -> ToolOutput:
+        if text.startswith(b"{") and not self._wrap:
+            return ToolOutput(blocks, text, meta=meta)
+        return ToolOutput(blocks, b'{"result":%b}' % text, meta=meta, is_wrapped=True)
 
     def tool_output(self, value: Any) -> ToolOutput:
         if isinstance(value, ResponseBody):
@@ -302,12 +299,11 @@ class Output:
             value = self._without_text_copy(converted) if isinstance(converted, ToolResult) else converted
         if isinstance(value, ToolResult):
             if value.is_error or self._json is None or (self.schema is None and value.structured is None):
-                return whole_output(value, self._mirror)
-            structured = self._structure(self._json.encode(value.structured))
-            return ToolOutput(value.content, structured, self._mirror, meta=value.meta)
+                return whole_output(value)
+            return self._structured(self._json.encode(value.structured), value.content, value.meta)
         if self.schema is None and self._is_declared_content(value):
             return ToolOutput(_blocks(self._checked_text(value)))
-        return ToolOutput((), self._structure(self._encode(value)), self._mirror)
+        return self._structured(self._encode(value))
 
     def _without_text_copy(self, result: ToolResult) -> ToolResult:
         """Prepare another server's result for the declared type, which must also filter the text copy of its data."""
@@ -367,14 +363,13 @@ def _is_json_of(block: Block, values: list[Any]) -> bool:
         return False
 
 
-def whole_output(result: ToolResult, mirror: bool) -> ToolOutput:
+UNDECLARED = Output(Any)
+
+
+def whole_output(result: ToolResult) -> ToolOutput:
     """Encode a `ToolResult` without checking it against a return type."""
-    structured = None if result.structured is None else _as_object(_ANY.encode(result.structured))
-    return ToolOutput(result.content, structured, mirror, result.is_error, result.meta)
-
-
-def _as_object(text: bytes, *, wrap: bool = False) -> bytes:
-    return text if text.startswith(b"{") and not wrap else b'{"result":%b}' % text
+    output = ToolOutput() if result.structured is None else UNDECLARED._structured(_ANY.encode(result.structured))
+    return output._replace(blocks=result.content, is_error=result.is_error, meta=result.meta)
 
 
 def _blocks(value: Any) -> Sequence[Any]:

@@ -9,10 +9,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
-from .._call.call import Call, ClientMessage, Outcome, Phase
-from .._call.delivery import Delivery
+from .._call.call import Call, ClientMessage, Delivery, Outcome, Phase
+from .._call.runtime import MountedEndpoint
 from .._call.serve import check_caller, run_background, serve
-from .._call.server import MountedEndpoint, Server
+from .._call.server import Server
 from .._call.sessions import SessionDelivery
 from .._fastapi import APIRoute, HandlersRoute, matched_inclusion
 from .._log import logger
@@ -180,7 +180,7 @@ class McpResponse(Response):
     async def _get_or_delete(self) -> None:
         message = self._read(Envelope(None, None, {}))
         has_sessions = not message.stateless and not self._settings.versions.isdisjoint(HANDSHAKE)
-        if not has_sessions or self._scope["method"] not in self._endpoint.server.http_methods:
+        if not has_sessions or self._scope["method"] not in self._endpoint.server.methods:
             error = Rejection(405, INVALID_REQUEST, "Send MCP messages with POST.", headers={"allow": "POST"})
             message = message._replace(error=error)
         call = self._call(message)
@@ -214,7 +214,7 @@ def add_endpoint(
     router.add_api_route(path, mcp, methods=["POST"], summary="MCP", **options)
     entry = router.routes[-1]
     assert isinstance(entry, EntryRoute)
-    entry.handler_graphs = lambda: (handler.base.graph for handler in server.catalog.handlers())
+    entry.handler_graphs = lambda: (handler.base.graph for handler in server.handlers())
     # Some hosts send HEAD to get the login challenge, so it must pass `auth`, and not fall to a later catch-all route.
     others = ["GET", "HEAD", "DELETE", "OPTIONS"]
     router.add_api_route(path, mcp, methods=others, include_in_schema=False, operation_id="mcp", **options)

@@ -13,7 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from .._call.call import TRANSPORT_KEY
 from .._call.cancelation import Reason
 from .._call.responses import detail_of
-from .._call.server import MountedEndpoint, Server
+from .._call.runtime import MountedEndpoint
+from .._call.server import Server
 from .._log import logger
 from .._protocol import jsonrpc
 from .._protocol.client import VERSION_KEY

@@ -150,7 +150,7 @@ def test_what_comes_from_the_request_cannot_be_set_by_an_argument():
     def read(
         agent: Annotated[str, Header()],
         theme: Annotated[str, Cookie()],
-        page: Annotated[int, Query()],
+        page: Annotated[int, Query(include_in_schema=False)],
         key: str,
         checked=Depends(guard),
     ) -> str:
@@ -160,7 +160,8 @@ def test_what_comes_from_the_request_cannot_be_set_by_an_argument():
     with McpTestClient(serve(mcp), path="/mcp?page=2&key=query", headers=headers) as client:
         assert list(client.list_tools()[0]["inputSchema"]["properties"]) == ["key"]
         sent = {"agent": "x", "theme": "x", "checked": "x", "key": "argument"}
-        assert client.call_tool("read", sent).text.splitlines()[0] == "real dark 2 query argument"
+        assert client.call_tool("read", sent).is_error
+        assert client.call_tool("read", {"key": "argument"}).text == "real dark 2 query argument"
 
 
 def test_lifespan_state_of_the_app_and_the_router():
@@ -387,7 +388,8 @@ def test_nested_includes_give_path_parameters_to_handlers_and_dependencies(mcp, 
     app.include_router(tenants, prefix="/s/{shard}")
     with McpTestClient(app, path="/s/1/t/acme/mcp", protocol_version=era) as client:
         assert list(client.list_tools()[0]["inputSchema"]["properties"]) == ["text"]
-        assert client.call_tool("where", {"text": "hi", "tenant": "other"}).text.splitlines()[0] == "acme 2 db-acme hi"
+        assert client.call_tool("where", {"text": "hi"}).text == "acme 2 db-acme hi"
+        assert "- tenant: unknown name" in client.call_tool("where", {"text": "hi", "tenant": "other"}).text
     assert call(app, "where", path="/s/1/t/nobody/mcp", protocol_version=era).status_code == 404
 
 

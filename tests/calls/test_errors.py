@@ -227,9 +227,9 @@ def test_an_unexpected_type_in_a_result_is_named(mcp, app):
         assert "it holds a Row, which has no JSON form" in client.call_tool("get").text
 
 
-def test_a_query_parameter_is_said_to_be_no_argument(mcp, app):
+def test_a_hidden_query_parameter_is_said_to_be_no_argument(mcp, app):
     @mcp.tool
-    def search(q: str = Query()): ...
+    def search(q: str = Query(include_in_schema=False)): ...
 
     with McpTestClient(app) as client:
         assert "query.q: Field required (a part of the HTTP request" in client.call_tool("search").text

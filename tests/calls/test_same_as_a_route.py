@@ -161,8 +161,11 @@ def test_any_tree_runs_as_on_a_route(tree, at_endpoint, at_handler, extra, repla
     mcp.add_tool(handler, name="tool")
     app.include_router(mcp)
     with McpTestClient(observed, path="/mcp?plain=7", headers=HEADERS) as client:
-        log.clear()
-        reply = client.call_tool("tool", {"plain": 7})
+        for arguments in ({"plain": 7}, {}):  # Not every tree has that argument.
+            log.clear()
+            reply = client.call_tool("tool", arguments)
+            if b"unknown name" not in reply.body:
+                break
     assert log[:-1] == expected  # The last entry is the end of the lifespan.
     assert (reply.status_code != 200 or reply.is_error) == failed
 

@@ -45,7 +45,7 @@ Pet = Annotated[Cat | Dog, Field(discriminator="kind")]
         (dict[str, int], '{"a": 1}', {"a": 1}),
         (Page, '{"page_size": 5}', Page(page_size=5)),
         (Page, {"tags": '["a"]', "page_size": None}, Page(tags=["a"])),
-        (list[Page], ['{"page_size": 5}', {"page_size": ""}], [Page(page_size=5), Page()]),
+        (list[Page], ['{"page_size": 5}', {"page_size": "", "tags": []}], [Page(page_size=5), Page()]),
         (dict[str, list[int]], {"a": "[1]"}, {"a": [1]}),
         (Pet, '{"kind": "dog"}', Dog(kind="dog")),
         (Pet, {"kind": "cat", "toys": '["a"]'}, Cat(kind="cat", toys=["a"])),
@@ -318,14 +318,14 @@ def test_an_object_that_a_host_adds_is_no_wrapper(mcp, client):
     @mcp.tool
     def tool(text: str = "", id: int = 0): ...
 
-    assert not client.call_tool("tool", {"text": "a", "context": {"id": 7}}).is_error
-    assert not client.call_tool("tool", {"id": 1, "context": {"trace": 7}, "note": "{"}).is_error
+    assert not client.call_tool("tool", {"text": "a", "_meta": {"id": 7}}).is_error
+    assert "context: unknown name. Use id" in failure(client.call_tool("tool", {"text": "a", "context": {"id": 7}}))
 
 
 def test_a_field_sent_beside_its_optional_model_is_an_error_and_not_ignored(mcp, client):
     taking(mcp, Page | None, None)
     assert "- page_size: unknown name. Send it inside 'value'" in failure(client.call_tool("tool", {"page_size": 5}))
-    assert not client.call_tool("tool", {"page_size": 5, "value": {}}).is_error
+    assert "- page_size: unknown name" in failure(client.call_tool("tool", {"page_size": 5, "value": {}}))
 
 
 class TestLargeArguments:
@@ -352,19 +352,19 @@ class TestLargeArguments:
             layout: dict[str, str] = {"type": "list"}
 
         received = taking(mcp, list[Row], [])
-        row = {"day": "2026-01-02", "type": " a ", "pet": {"kind": "dog"}, "extra": 1}
+        row = {"day": "2026-01-02", "type": " a ", "pet": {"kind": "dog"}}
         for count in (1, self.COUNT):
-            assert not client.call_tool("tool", {"other": None, "value": [row] * count}).is_error
+            assert not client.call_tool("tool", {"value": [row] * count}).is_error
         assert received[1] == received[0] * self.COUNT
 
     def test_text_is_still_no_infinite_number(self, mcp, client):
         taking(mcp, list[float], [])
         assert "finite" in failure(client.call_tool("tool", {"value": [*[1] * self.COUNT, "inf"]}))
 
-    def test_a_misspelling_is_found_behind_many_harmless_strays(self, mcp, client):
+    def test_a_misspelling_is_found_behind_many_repeats_of_one_stray(self, mcp, client):
         taking(mcp, list[Page], [])
         text = failure(client.call_tool("tool", {"value": [*[{"rowId": 1, "tags": []}] * self.COUNT, {"pageSize": 1}]}))
-        assert text.splitlines()[1:] == [f"- value[{self.COUNT}].pageSize: unknown name. Did you mean 'page_size'?"]
+        assert text.splitlines()[2:] == [f"- value[{self.COUNT}].pageSize: unknown name. Did you mean 'page_size'?"]
 
     def test_too_many_different_strays_are_refused(self, mcp, client):
         taking(mcp, list[Page], [])

@@ -171,7 +171,7 @@ def test_many_unknown_names_are_not_each_compared_with_every_field(monkeypatch):
     wide = create_model("Wide", **{f"field_{number}": (int, 0) for number in range(200)})
     with client_of(wide) as client:
         reply = client.call_tool("search", {"where": {"field_0": 1, **{f"other_{number}": 1 for number in range(250)}}})
-    assert "were ignored: where.other_0" in reply.text and 0 < len(compared) < 3000
+    assert "- where.other_0: unknown name" in reply.text and 0 < len(compared) < 3000
 
 
 @pytest.mark.parametrize(

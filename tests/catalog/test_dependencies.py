@@ -58,7 +58,8 @@ class TestPlainParameters:
             return f"{ticket_id} {text}"
 
         assert list(properties(client)) == ["ticket_id"]
-        assert first_text(client.call_tool("tool", {"ticket_id": 7, "ticket_id#1": 8})) == "7 7 ticket 7"
+        assert first_text(client.call_tool("tool", {"ticket_id": 7})) == "7 7 ticket 7"
+        assert "unknown name" in failure(client.call_tool("tool", {"ticket_id": 7, "ticket_id#1": 8}))
         assert failure(client.call_tool("tool")).count("ticket_id") == 1
 
     def test_one_that_any_function_requires_is_required(self, mcp, client):
@@ -137,11 +138,11 @@ def from_request(
     key: Annotated[str, Security(APIKeyQuery(name="key"))],
     role: Annotated[str, Header()],
     session: Annotated[str, Cookie()],
-    region: Annotated[str, Query()],
+    region: Annotated[str, Query(include_in_schema=False)],
     tenant: str,
     request: Request,
     unsent_header: str = Header("real"),
-    unsent_query: str = Query("real"),
+    unsent_query: str = Query("real", include_in_schema=False),
 ):
     return [user, admin, key, role, session, region, tenant, request.path_params["tenant"], unsent_header, unsent_query]
 
@@ -156,7 +157,6 @@ def with_keywords(values: Annotated[list, Depends(from_request)], tenant: str, r
 
 NAMES = ["user", "admin", "key", "role", "session", "region", "tenant", "request", "unsent_header", "unsent_query"]
 SENT = dict.fromkeys([*NAMES, "values"], "sent")
-NO_QUERY = {name: value for name, value in SENT.items() if name not in ("region", "unsent_query")}
 
 
 class TestInjectedValues:
@@ -180,7 +180,7 @@ class TestInjectedValues:
             app.dependency_overrides[get_user] = lambda role=Header(): role
         mcp.add_tool(function, name="tool")
         assert properties(client) == {}
-        assert client.call_tool("tool", NO_QUERY).structured == {"result": ["real"] * 10}
+        assert client.call_tool("tool").structured == {"result": ["real"] * 10}
         assert "- region: " in failure(client.call_tool("tool", SENT))
 
     def test_a_written_schema_does_not_let_them_in(self, mcp, client):
@@ -203,7 +203,7 @@ class TestInjectedValues:
             return " ".join({tenant, *values})
 
         assert [argument["name"] for argument in client.list_prompts()[0]["arguments"]] == ["topic"]
-        assert client.get_prompt("prompt", {**NO_QUERY, "topic": "a"}).text == "real"
+        assert client.get_prompt("prompt", {**SENT, "topic": "a"}).text == "real"
         assert set(client.complete("topic", prompt="prompt", context=SENT).result["completion"]["values"]) == {"real"}
 
     def test_a_resources_query_does_not_reach_them(self, mcp, client):
@@ -218,7 +218,7 @@ class TestInjectedValues:
         def tool(region: str, role: str, values: Annotated[list, Depends(from_request)]):
             return [region, role, *set(values)]
 
-        assert client.call_tool("tool", {**NO_QUERY, "region": "sent"}).structured == {
+        assert client.call_tool("tool", {"region": "sent", "role": "sent"}).structured == {
             "result": ["sent", "sent", "real"]
         }
 
@@ -228,7 +228,8 @@ class TestInjectedValues:
             return name
 
         assert properties(client) == {}
-        assert first_text(client.call_tool("tool", {"name": "sent", "tenant": "sent"})) == "real"
+        assert "unknown name" in failure(client.call_tool("tool", {"name": "sent", "tenant": "sent"}))
+        assert first_text(client.call_tool("tool")) == "real"
 
     def test_fastapis_and_the_calls_own_objects_are_no_arguments(self, mcp, client):
         @mcp.tool
@@ -244,11 +245,12 @@ class TestInjectedValues:
             return token.credentials
 
         assert properties(client) == {}
-        assert first_text(client.call_tool("tool", {"token": "sent", "context": "sent"})) == "real"
+        assert "unknown name" in failure(client.call_tool("tool", {"token": "sent", "context": "sent"}))
+        assert first_text(client.call_tool("tool")) == "real"
 
     def test_a_missing_header_is_not_supplied_by_an_argument(self, mcp, client):
         mcp.add_tool(from_request, name="tool")
-        assert "header.role" in failure(client.call_tool("tool", NO_QUERY, headers={"role": None}))
+        assert "header.role" in failure(client.call_tool("tool", headers={"role": None}))
 
 
 class TestOverrides:
@@ -272,7 +274,8 @@ class TestOverrides:
         mcp.add_tool(lambda user=Depends(get_user): user, name="tool")
         with McpTestClient(app) as client:
             assert properties(client) == {}
-            assert first_text(client.call_tool("tool", {"name": "sent"})) == "real"
+            assert "unknown name" in failure(client.call_tool("tool", {"name": "sent"}))
+            assert first_text(client.call_tool("tool")) == "real"
 
 
 @pytest.mark.parametrize("place", ["app", "include", "router", "auth"])
@@ -302,7 +305,8 @@ def test_an_argument_never_replaces_an_endpoint_guards_query_parameter(place, us
     with McpTestClient(app, path="/mcp?account=real") as client:
         assert properties(client, "bare") == {}
         assert first_text(client.call_tool("tool", {"account": "sent"})) == "sent real"
-        assert first_text(client.call_tool("bare", {"account": "sent"})) == "real"
+        assert "unknown name" in failure(client.call_tool("bare", {"account": "sent"}))
+        assert first_text(client.call_tool("bare")) == "real"
     with McpTestClient(app) as client:
         assert client.call_tool("tool", {"account": "sent"}).status_code == 422
     assert set(seen) == {"real"}

@@ -203,7 +203,7 @@ def test_fields_named_like_keywords_are_kept_and_callable(mcp, client, name):
 
     assert properties(client)["first"]["properties"] == {name: {"type": "integer"}}
     assert listed(client)["outputSchema"]["properties"] == {name: {"type": "integer"}}
-    assert client.call_tool("tool", {"first": {name: 1}, name: 2}).structured == {name: 1}
+    assert client.call_tool("tool", {"first": {name: 1}, name.lstrip("$"): 2}).structured == {name: 1}
 
 
 def test_defaults_and_examples_are_never_edited(mcp, client):

@@ -119,7 +119,7 @@ def test_a_decorator_used_wrongly_shows_the_right_way(mcp):
 @pytest.mark.parametrize(
     ("uri", "function", "options", "words"),
     [
-        ("x://{m}", fine, {}, "'m'.*plain parameter"),
+        ("x://{m}", fine, {}, "'m'.*needs a parameter"),
         ("x://all{?n}", needs, {}, "'n' needs a default"),
         ("x://{n}", fine, {"size": 1}, "size="),
         ("x://{n}", fine, {"completions": {"m": ["a"]}}, "'m'"),

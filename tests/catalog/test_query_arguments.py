@@ -1,4 +1,4 @@
-"""`Query()` and `Path()` parameters, with and without `query_arguments`."""
+"""`Query()` and `Path()` parameters are arguments."""
 
 from dataclasses import dataclass
 from queue import SimpleQueue
@@ -9,7 +9,7 @@ from fastapi import Depends, FastAPI, Path, Query, Security
 from fastapi.security import APIKeyQuery
 from pydantic import BaseModel, ConfigDict, Field
 
-from fastapi_mcp_server import McpGroup, McpRouter
+from fastapi_mcp_server import McpRouter
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import McpTestClient
 from tests.support.schemas import failure, listed, properties
@@ -35,7 +35,7 @@ class Filters(BaseModel):
 
 @pytest.fixture
 def mcp():
-    return McpRouter(query_arguments=True)
+    return McpRouter()
 
 
 def serve(mcp, path="/mcp", **include):
@@ -127,25 +127,6 @@ def test_they_are_arguments_under_overrides(mcp, app, client):
     assert result(client, "rows", {"limit": 5}) == [5]
 
 
-@pytest.mark.parametrize(
-    ("router", "group", "own", "offered"),
-    [
-        (True, None, None, True),
-        (True, None, False, False),
-        (False, None, True, True),
-        (False, True, None, True),
-        (True, False, None, False),
-    ],
-)
-def test_the_nearest_setting_wins(router, group, own, offered):
-    mcp, outer, inner = McpRouter(query_arguments=router), McpGroup(), McpGroup(query_arguments=group)
-    inner.add_tool(rows, **({} if own is None else {"query_arguments": own}))
-    outer.include(inner)
-    mcp.include(outer)
-    with serve(mcp) as client:
-        assert ("limit" in properties(client, "rows")) is offered
-
-
 def test_prompts_resources_and_completers_take_them_too(mcp, client):
     def project(name: Annotated[str, Query(alias="project")]):
         return name
@@ -177,18 +158,19 @@ def test_what_guards_the_endpoint_and_what_is_hidden_is_never_an_argument():
     ) -> list:
         return [tenant, account, plan, raw_key, key, debug, limit]
 
-    mcp = McpRouter(query_arguments=True, dependencies=[Depends(guard)], visible=shown)
+    mcp = McpRouter(dependencies=[Depends(guard)], visible=shown)
     mcp.add_tool(everything, name="own")
     mcp.add_tool(lambda values=Depends(everything): values, name="inner")
     sent = {**dict.fromkeys(["tenant", "account", "plan", "key", "debug"], "sent"), "limit": 5}
     with serve(mcp, "/url/mcp?account=url&plan=url&key=url&debug=url", prefix="/{tenant}") as client:
         for name in ("own", "inner"):
             assert list(properties(client, name)) == ["limit"]
-            assert result(client, name, sent) == [*["url"] * 6, 5]
+            assert failure(client.call_tool(name, sent)).count("unknown name") == 5
+            assert result(client, name, {"limit": 5}) == [*["url"] * 6, 5]
 
 
 def test_a_query_model_with_a_field_that_a_guard_reads_is_refused():
-    mcp = McpRouter(query_arguments=True, dependencies=[Depends(lambda text="": None)])
+    mcp = McpRouter(dependencies=[Depends(lambda text="": None)])
 
     @mcp.tool
     def tool(filters: Annotated[Filters, Query()]): ...
@@ -198,31 +180,10 @@ def test_a_query_model_with_a_field_that_a_guard_reads_is_refused():
 
 
 def test_a_task_keeps_them():
-    mcp, app, ran = McpRouter(query_arguments=True, tasks=MemoryTaskManager()), FastAPI(), SimpleQueue()
+    mcp, app, ran = McpRouter(tasks=MemoryTaskManager()), FastAPI(), SimpleQueue()
     mcp.add_tool(lambda page=Depends(paging): ran.put(page), name="tool", task="required")
     app.include_router(mcp)
     capabilities = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
     with McpTestClient(app, path="/mcp?limit=1", capabilities=capabilities) as client:
         assert "taskId" in client.call_tool("tool", {"limit": 5}).result
         assert ran.get(timeout=10) == [5, 0]
-
-
-class TestWithoutTheSetting:
-    def test_the_url_is_read_and_an_argument_of_that_name_is_an_error(self):
-        mcp = McpRouter()
-        mcp.add_tool(rows)
-        with serve(mcp, "/mcp?limit=1") as client:
-            assert result(client, "rows") == [1, 0]
-            message = failure(client.call_tool("rows", {"from": 5}))
-        assert "- from: " in message and "query_arguments=True" in message
-
-    def test_a_path_parameter_that_nothing_supplies_is_reported_at_start_up(self):
-        mcp = McpRouter()
-        mcp.add_tool(item)
-        with pytest.warns(UserWarning, match="'item_id' of item .* query_arguments=True"), serve(mcp) as client:
-            assert "query_arguments=True" in failure(client.call_tool("item", {"item_id": 1}))
-            assert "query_arguments=True" in failure(client.call_tool("item"))
-
-    def test_a_resources_variable_names_the_setting(self):
-        with pytest.raises(TypeError, match="query_arguments=True"):
-            McpRouter().add_resource("items://{item_id}", item)

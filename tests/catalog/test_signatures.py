@@ -157,7 +157,8 @@ def test_what_a_partial_fills_in_for_a_dependency_is_no_argument(app, mcp, clien
     if is_overridden:
         app.dependency_overrides[Shop] = lambda: None
     assert list(properties(client)) == ["b"]
-    assert client.call_tool("tool", {"b": "b", "c": "mine"}).result["content"][0]["text"] == "abc"
+    assert client.call_tool("tool", {"b": "b"}).text == "abc"
+    assert "- c: unknown name" in client.call_tool("tool", {"b": "b", "c": "mine"}).text
 
 
 def test_a_partial_can_borrow_the_signature_of_the_function_that_it_calls(mcp, client):

@@ -66,20 +66,18 @@ def test_an_object_whose_keys_are_all_unknown_is_refused(update):
     assert update({}).structured == {}
 
 
-def test_other_unknown_keys_are_named_after_the_result(update):
-    reply = update({"owner": 1, "heading": "New", "homes": [{"city": "Rome", "zip": 1}]}, force=True)
-    assert reply.structured == {"owner": 1, "homes": [{"city": "Rome"}]}
-    mirror, note = texts(reply)
-    assert mirror == '{"owner":1,"homes":[{"city":"Rome"}]}'
-    assert note.endswith("were ignored: force, change.heading, change.homes[0].zip.")
+def test_unknown_keys_beside_known_ones_are_refused_with_the_names_to_use(update):
+    text = failure(update({"owner": 1, "heading": "New", "homes": [{"city": "Rome", "zip": 1}]}, force=True))
+    assert "- force: unknown name" in text and "- change.homes[0].zip: unknown name" in text
+    assert "- change.heading: unknown name. Use " in text and "rank" in text
 
 
-def test_empty_text_that_may_have_meant_null_is_named(update):
-    assert texts(update({"owner": ""}))[1].endswith("were ignored: change.owner.")
+def test_empty_text_that_may_have_meant_null_is_refused(update):
+    assert "- change.owner: " in failure(update({"owner": ""}))
 
 
-def test_a_repair_that_leaves_nothing_to_set_is_named(update):
-    assert texts(update({"rank": None}))[1].endswith("were ignored: change.rank.")
+def test_a_repair_that_leaves_nothing_to_set_is_refused(update):
+    assert "- change.rank: " in failure(update({"rank": None}))
     assert texts(update({"rank": None, "owner": 1})) == ['{"owner":1}']
 
 
@@ -94,12 +92,13 @@ def test_a_field_that_null_clears_allows_null(update, client):
     assert update(cleared).structured == cleared
 
 
-def test_arguments_that_are_all_unknown_are_refused_unless_the_tool_takes_none(mcp, client):
+def test_arguments_that_are_all_unknown_are_refused_unless_a_host_added_them(mcp, client):
     received = taking(mcp, int, 1)
     mcp.add_tool(lambda: "pong", name="ping")
     assert "- amount: unknown name" in failure(client.call_tool("tool", {"amount": 5, "toolCallId": "1"}))
     assert received == []
-    assert texts(client.call_tool("ping", {"amount": 5}))[0] == "pong"
+    assert "- amount: unknown name. Leave it out" in failure(client.call_tool("ping", {"amount": 5}))
+    assert texts(client.call_tool("ping", {"random_string": "a"})) == ["pong"]
 
 
 def test_an_argument_of_a_dependency_does_not_hide_that_the_model_got_nothing(mcp, client):
@@ -111,7 +110,7 @@ def test_an_argument_of_a_dependency_does_not_hide_that_the_model_got_nothing(mc
     assert "- heading: unknown name" in failure(client.call_tool("tool", {"id": 1, "heading": "New"}))
 
 
-def test_a_field_of_another_member_of_a_union_is_named(mcp, client):
+def test_a_field_of_another_member_of_a_union_is_refused(mcp, client):
     class Cat(BaseModel):
         kind: Literal["cat"]
         lives: int = 9
@@ -120,22 +119,24 @@ def test_a_field_of_another_member_of_a_union_is_named(mcp, client):
         kind: Literal["dog"]
 
     taking(mcp, Cat | Dog, None)
-    assert texts(client.call_tool("tool", {"value": {"kind": "dog", "lives": 1}}))[0].endswith("value.lives.")
+    assert "- value.lives: " in failure(client.call_tool("tool", {"value": {"kind": "dog", "lives": 1}}))
     assert texts(client.call_tool("tool", {"value": {"kind": "cat", "lives": 1}})) == []
 
 
-def test_a_model_that_reads_other_keys_itself_still_gets_them(mcp, client):
+def test_a_model_with_a_validator_that_runs_first_refuses_unknown_keys_too(mcp, client):
     class Renamed(BaseModel):
         title: str = ""
 
         @model_validator(mode="before")
         @classmethod
-        def from_old_name(cls, sent):
-            return {"title": sent["heading"]}
+        def tidy(cls, sent):
+            return sent
 
     received = taking(mcp, Renamed, None)
-    client.call_tool("tool", {"value": {"heading": "New"}})
-    assert received[0].title == "New"
+    assert "- value.heading: unknown name. Use title" in failure(
+        client.call_tool("tool", {"value": {"heading": "New"}})
+    )
+    assert received == []
 
 
 def test_a_model_that_forbids_extra_keys_never_sees_the_hosts(mcp, client):

@@ -144,10 +144,15 @@ def test_check_passes_a_sound_app(guarded, invoke):
 
 def test_check_warns_of_what_hosts_reject(invoke, app, mcp):
     @mcp.tool(name="trees.plant")
-    def plant(tree: Tree, extra: Any, größe: int) -> None: ...
+    def plant(tree: Tree, extra: Any) -> None: ...
 
     properties = {"tags": {"type": "array"}}
-    schema = {"type": "object", "properties": properties, "anyOf": [{"required": ["tags"]}], "required": ["gone"]}
+    schema = {
+        "type": "object",
+        "properties": {**properties, "größe": {}},
+        "anyOf": [{"required": ["tags"]}],
+        "required": ["gone"],
+    }
     mcp.add_tool(lambda **rest: None, name="written", description="x" * 1025, input_schema=schema)
     with pytest.warns(UserWarning):
         mcp.add_tool(lambda: None, name="n" * 65, description="Long.")
@@ -159,7 +164,7 @@ def test_check_warns_of_what_hosts_reject(invoke, app, mcp):
         "the name has 65 characters",
         "tool trees.plant: the name has a dot",
         "tool trees.plant: there is no description",
-        "tool trees.plant: argument 'größe'",
+        "tool written: argument 'größe'",
         "tool trees.plant: argument extra: there is no type",
         "do not follow `$ref`",
         "tool written: the description has 1025 characters",

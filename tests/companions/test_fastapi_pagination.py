@@ -45,7 +45,7 @@ def test_an_exposed_route_takes_page_and_size(mcp):
 
 
 def test_a_routes_function_takes_them_from_the_librarys_dependency(app, mcp):
-    mcp.add_tool(letters, dependencies=[Depends(pagination_ctx(Page[str]))], query_arguments=True)
+    mcp.add_tool(letters, dependencies=[Depends(pagination_ctx(Page[str]))])
     check_pages(app, "letters", ["d", "e", "f"])
 
 

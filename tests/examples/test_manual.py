@@ -125,7 +125,7 @@ def test_a_canceled_call_stops(era, name):
 def test_a_groups_tenant_comes_from_the_path(era):
     def usage(tenant):
         with McpTestClient(groups.app, path=f"/t/{tenant}/mcp", protocol_version=era) as client:
-            return client.call_tool("reports_usage", {"month": "May", "tenant": "acme"})
+            return client.call_tool("reports_usage", {"month": "May"})
 
     assert usage("acme").text.splitlines()[0] == "acme used 12 seats in May."
     assert (usage("initech").is_error, usage("initech").text) == (True, "Reports need a paid plan.")

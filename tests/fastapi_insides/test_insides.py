@@ -233,7 +233,7 @@ def test_an_apps_telemetry_settings_can_be_read():
     @app.get("/{name}")
     def read(request: Request):
         scope = request.scope
-        is_own = own_providers(scope)[0] is provider
+        is_own = own_providers(scope["app"])[0] is provider
         return [is_own, is_enabled(scope, "tracing"), is_enabled(scope, "metrics"), mount_prefix(scope)]
 
     outer.mount("/{inner}", app)

@@ -151,9 +151,9 @@ async def test_references_all_of_nullable_and_read_only(url):
             },
             "required": ["name"],
         }
-        reply = await client.call_tool("op", {"name": "Rex", "age": None, "colour": "red"})
+        assert "- colour: unknown name" in (await client.call_tool("op", {"name": "Rex", "colour": "red"})).text
+        reply = await client.call_tool("op", {"name": "Rex", "age": None})
         assert json.loads(reply.structured["body"]) == {"name": "Rex", "age": None}
-        assert "ignored: colour" in reply.text
         assert "age: 0 is less than or equal" in (await client.call_tool("op", {"name": "Rex", "age": 0})).text
 
 
@@ -176,7 +176,6 @@ async def test_bodies(url, kind, schema, arguments, body):
 def test_an_operation_that_cannot_be_offered_is_named_and_costs_no_other(url, caplog):
     paths = {
         "/fine": get(),
-        "/twice": get(),
         "/outside": get({"$ref": f"{url}/echo/other.json#/a"}, name="a"),
         "/dangling": get({"name": "v", "in": "query", "schema": {"$ref": "#/components/schemas/No"}}, name="b"),
         "/loop": get({"$ref": "#/paths/~1loop/get/parameters/0"}, name="c"),
@@ -187,7 +186,7 @@ def test_an_operation_that_cannot_be_offered_is_named_and_costs_no_other(url, ca
     }
     received.clear()
     left_out = McpRouter().expose_openapi(document(paths), base_url=url)
-    reasons = ["declared twice", "not fetched", "does not have", "loop", "X-Key", "event stream", "malformed", "'/'"]
+    reasons = ["not fetched", "does not have", "loop", "X-Key", "event stream", "malformed", "'/'"]
     for path, reason in zip([*paths][1:], reasons, strict=True):
         assert reason in left_out[f"GET {path}"] and f"GET {path} is left out" in caplog.text
     assert len(left_out) == len(reasons) and received == []
@@ -294,7 +293,7 @@ def test_yaml_has_jsons_types(tmp_path, mcp, app):
         ({"swagger": "2.0"}, {}, "Swagger 2.0"),
         (document({"/a": get()}), {"base_url": None}, "pass base_url="),
         (document({"/a": get()}), {"base_url": "shop"}, "must begin with http"),
-        (document({"/a": get()}), {"tags": ["pets"]}, "no operation has the tag 'pets'"),
+        (document({"/a": get()}), {"tags": ["pets"]}, "nothing has the tag 'pets'"),
         (document({"/a": get()}), {"exclude": ["opp"]}, "neither a tag nor an operationId"),
         (document({"/a": get()}), {"options": lambda route: {"readonly": True}}, "did you mean 'read_only'"),
     ],

@@ -12,10 +12,6 @@ from tests.support.sources import NOTE, SAVED, hang, listed, refuse, report, sav
 pytestmark = pytest.mark.anyio
 
 
-def only(*sources):
-    return pytest.mark.parametrize("bench", sources, indirect=True)
-
-
 async def test_a_tool_is_listed_and_called(bench, era):
     bench.offer(save)
     async with bench.connect(protocol_version=era) as client:
@@ -115,7 +111,6 @@ async def test_a_dependency_can_require_a_scope(bench):
     await check_needs_write(bench)
 
 
-@only("route", "openapi", "server")
 async def test_scopes_are_required(bench):
     bench.offer(save, scopes=["write"])
     await check_needs_write(bench)
@@ -212,7 +207,6 @@ async def test_a_large_result_is_kept_for_its_caller(bench, place):
     assert bench.reached == [{"size": 2}, {"size": 500}]
 
 
-@only("function", "route", "openapi")
 async def test_a_tool_is_published_as_its_options_say(bench):
     hints = {"read_only": False, "destructive": True, "idempotent": True, "open_world": False}
     bench.offer(save, name="file_note", title="File a note", description="Files it.", meta={"a/b": 1}, **hints)

@@ -201,7 +201,7 @@ async def test_files_arrive_as_base64(app, mcp):
     assert (await call(app, "upload", arguments)).structured == {"result": plain}
     named = await call(app, "upload", {**arguments, "file": "data:image/png;name=..%2Fa%22%0A.png;base64," + data})
     assert named.structured["result"][:2] == ["a%22%0A.png", "image/png"]
-    assert "file: Value error, a file must be base64" in (await call(app, "upload", {**arguments, "file": "*"})).text
+    assert "file: a file must be base64" in (await call(app, "upload", {**arguments, "file": "*"})).text
     assert (await schema(app))["properties"]["file"]["contentEncoding"] == "base64"
 
 
@@ -220,7 +220,8 @@ async def test_headers_cookies_and_keys_are_the_callers_own(app, mcp):
 
     headers = {"x-user": "ada", "cookie": "theme=dark", "traceparent": "t", "accept-encoding": "gzip"}
     forged = {"x_user": "eve", "x-user": "eve", "theme": "light", "key": "forged", "internal": True}
-    reply = await call(app, "me", forged, path="/mcp?key=k1", headers={**headers, "if-none-match": "*"})
+    assert (await call(app, "me", forged, path="/mcp?key=k1", headers=headers)).text.count("unknown name") == 5
+    reply = await call(app, "me", {}, path="/mcp?key=k1", headers={**headers, "if-none-match": "*"})
     assert reply.structured == {"result": ["ada", "dark", "k1", False, "127.0.0.1", "t", None, None]}
     assert (await schema(app))["properties"] == {}
 
@@ -251,6 +252,8 @@ async def test_what_the_endpoint_reads_from_its_url_is_never_an_argument(mcp):
 
     assert set((await schema(app, path="/acme/mcp?region=eu"))["properties"]) == {"id"}
     reply = await call(app, "ticket", {"tenant": "other", "region": "us", "id": 1}, path="/acme/mcp?region=eu")
+    assert reply.text.count("unknown name") == 2
+    reply = await call(app, "ticket", {"id": 1}, path="/acme/mcp?region=eu")
     assert reply.structured == {"result": ["acme", 1, "eu"]}
 
 

@@ -97,11 +97,11 @@ def test_the_predicate_and_the_hook_get_a_description_of_the_route(mcp):
     ("rules", "message"),
     [
         ({"routers": [users, APIRouter(prefix="/lost")]}, "no route is from the router with prefix '/lost'"),
-        ({"where": lambda route: False}, "no route passes"),
-        ({"tags": ["login"], "routers": [users]}, "no route passes"),
-        ({"tags": ["login"], "exclude": [login]}, "no route passes"),
+        ({"where": lambda route: False}, "nothing passes"),
+        ({"tags": ["login"], "routers": [users]}, "nothing passes"),
+        ({"tags": ["login"], "exclude": [login]}, "nothing passes"),
         ({"tags": ["login"], "exclude": [every]}, "exclude=: no route has the function every"),
-        ({"tags": ["login"], "exclude": ["reset_password"]}, "exclude=: no route has the tag 'reset_password'"),
+        ({"tags": ["login"], "exclude": ["reset_password"]}, "exclude=: nothing has the tag 'reset_password'"),
         ({"tags": ["admin"], "options": lambda route: "name"}, "DELETE /v1/users/{id}: return a dict"),
         ({"tags": ["admin"], "options": lambda route: {"readonly": True}}, "did you mean 'read_only'"),
         ({"tags": ["admin"], "options": lambda route: {"scopes": "admin"}}, "a list of strings"),
@@ -190,7 +190,7 @@ def test_every_clash_and_mistake_is_reported_at_once(mcp):
     mcp.add_tool(lambda: None, name="delete_user")
     mcp.expose_routes(where=every, options=lambda route: {"name": "post"} if route.method == "POST" else None)
     mcp.expose_routes(tags=["nope"])
-    with pytest.raises(ValueError, match="no route has the tag 'nope'") as raised:
+    with pytest.raises(ValueError, match="nothing has the tag 'nope'") as raised:
         names(make_app(mcp))
     assert "'post': POST /v1/token, POST /v1/reset" in str(raised.value)
     assert "'delete_user': DELETE /v1/users/{id}, the tool of the function <lambda>" in str(raised.value)

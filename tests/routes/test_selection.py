@@ -123,14 +123,14 @@ async def events():
     ("declare", "message"),
     [
         (lambda app, mcp: mcp.expose(plain), r"expose\(plain\): no such FastAPI route"),
-        (lambda app, mcp: mcp.expose_routes(tags=["nope"]), "no route has the tag 'nope'"),
+        (lambda app, mcp: mcp.expose_routes(tags=["nope"]), "nothing has the tag 'nope'"),
         (lambda app, mcp: mcp.expose(app.websocket("/ws")(socket)), "it is a WebSocket"),
         (lambda app, mcp: mcp.expose(app.get("/e", response_class=EventSourceResponse)(events)), "event stream"),
         (lambda app, mcp: mcp.expose(app.get("/a")(app.put("/a")(plain))), "PUT /a, GET /a. Choose one"),
         (
             lambda app, mcp: (
                 app.get("/a", tags=["t"])(app.get("/b", tags=["t"])(plain)),
-                mcp.expose_routes(tags=["t"]),
+                mcp.expose_routes(tags=["t"], options=lambda route: {"name": "plain"}),
             ),
             "'plain': GET /b, GET /a",
         ),

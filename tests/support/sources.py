@@ -7,6 +7,7 @@ import asyncio
 from contextlib import contextmanager
 from typing import Annotated
 
+import pytest
 from fastapi import Body, FastAPI, HTTPException
 from pydantic import BaseModel
 
@@ -94,7 +95,7 @@ class Bench:
     current = None
 
     def __init__(self, source, service):
-        self.source, self._service = source, service
+        self.source, self.service = source, service
         self.reached, self.records = [], []
         self.configure()
 
@@ -116,13 +117,13 @@ class Bench:
             add_route(self.app, function)
             self.mcp.expose(function, **options)
         elif self.source == "openapi":
-            url, document = self._service
+            url, document = self.service
             self.mcp.expose_openapi(
                 document, base_url=url, where=lambda route: route.operation_id == name, options=lambda route: options
             )
         else:
-            config = McpServerConfig(id=name, url=f"{self._service[0]}/mcp", enabled_tools=[name])
-            self.mcp.include_server(config, prefix="", **options)
+            config = McpServerConfig(id=name, url=f"{self.service[0]}/mcp", enabled_tools=[name])
+            self.mcp.include_server(config, prefix="", options=lambda tool: options)
 
     def connect(self, **options):
         return AsyncMcpTestClient(self.app, **{"timeout": 30, **options})
@@ -131,3 +132,8 @@ class Bench:
 async def listed(client):
     """The caller's tools, by name."""
     return {tool["name"]: tool for tool in await client.list_tools()}
+
+
+def only(*sources):
+    """Marks a test that has the `bench` fixture to run with these sources alone."""
+    return pytest.mark.parametrize("bench", sources, indirect=True)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from ..._protocol.versions import HANDSHAKE, STATELESS
-from ..feature import Feature, Method, MethodFunction
+from ..runtime import Method
+from ..server import Feature
 from ..sessions import end_session
-from . import completion, handlers, handshake, lists
+from ..tools import call_tool
+from . import completion, handshake, lists, resources
 
 
 class CoreMethods(Feature):
@@ -16,14 +18,12 @@ class CoreMethods(Feature):
             "ping": Method(handshake.ping, HANDSHAKE),
             "logging/setLevel": Method(handshake.set_level, HANDSHAKE),
             "tools/list": Method(lists.list_tools),
-            "tools/call": Method(handlers.call_tool),
+            "tools/call": Method(call_tool),
             "prompts/list": Method(lists.list_prompts),
-            "prompts/get": Method(handlers.get_prompt),
+            "prompts/get": Method(resources.get_prompt),
             "resources/list": Method(lists.list_resources),
             "resources/templates/list": Method(lists.list_templates),
-            "resources/read": Method(handlers.read_resource),
+            "resources/read": Method(resources.read_resource),
             "completion/complete": Method(completion.complete),
+            "DELETE": Method(end_session, frozenset()),
         }
-
-    def http_methods(self) -> Mapping[str, MethodFunction]:
-        return {"DELETE": end_session}

@@ -6,23 +6,22 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from ..._catalog.declarations import Completable, Resource
+from ..._catalog.resources import Completable, Resource
 from ..._catalog.uri_template import MAX_URI_LENGTH
 from ..._protocol.codec import dump
 from ..._protocol.content import compact
 from ..._protocol.errors import INVALID_PARAMS, McpError, quote
 from ..._protocol.jsonrpc import Result, optional, required
-from ..._schema.argument_errors import InvalidArguments
+from ..._schema.arguments import InvalidArguments
 from ..._schema.results import InvalidResult, unencodable
 from .. import access
 from ..call import Call
-from ..feature import Invocation
-from .handlers import find
+from ..invoke import invoke
 
 _MAX_VALUES = 100  # Fixed by the specification.
 
 
-async def complete(call: Call) -> Result | Invocation:
+async def complete(call: Call) -> Result:
     argument = required(call.message.params, "argument", dict)
     name, typed = required(argument, "name", str), required(argument, "value", str)
     given = optional(optional(call.message.params, "context", dict) or {}, "arguments", dict) or {}
@@ -35,16 +34,18 @@ async def complete(call: Call) -> Result | Invocation:
     access.require_scopes(call, completer)
     arguments = {**given, "value": typed, "arguments": given}
     try:
-        call.plan(completer).arguments.bind(arguments, check_names=False)
+        call.plan(completer).arguments.bind(arguments)
     except InvalidArguments:
         return _completion(())  # The user has not yet filled in what the completer needs.
-    return Invocation(completer, arguments, _completion)
+    return await invoke(call, completer, arguments, _completion)
 
 
 async def _target(call: Call, reference: dict[str, Any]) -> Completable:
     if reference.get("type") == "ref/prompt":
         name = call.target.name = required(reference, "name", str)
-        prompt: Completable = await find(call, "prompt", name)
+        prompt: Completable = await access.find(call, "prompt", name)
+        call.target.declaration = prompt
+        access.require_scopes(call, prompt)
         return prompt
     if reference.get("type") != "ref/resource":
         raise McpError(INVALID_PARAMS, '`ref.type` must be "ref/prompt" or "ref/resource".')

@@ -28,9 +28,9 @@ def _capabilities(call: Call) -> JsonObject:
 
 def _can_log(call: Call) -> bool:
     """Whether any of the application's code is given a `CallContext` while a call runs."""
-    policy = call.server.policy
-    graphs = [call.endpoint.graph, *(handler.base.graph for handler in call.server.catalog.handlers())]
-    return bool(policy.interceptors or policy.sanitizer) or any(get_context in graph.calls for graph in graphs)
+    server = call.server
+    graphs = [call.endpoint.graph, *(handler.base.graph for handler in server.handlers())]
+    return bool(server.interceptors or server.sanitizer) or any(get_context in graph.calls for graph in graphs)
 
 
 async def _introduction(call: Call) -> tuple[JsonObject, str | None, bool]:

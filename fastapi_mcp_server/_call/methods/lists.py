@@ -2,13 +2,13 @@
 
 import struct
 import zlib
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from pydantic_core import from_json
 
-from ..._catalog.declarations import Declaration
+from ..._catalog.declaration import Declaration
 from ..._catalog.handler import CatalogItem, Handler, Predicate
 from ..._protocol import shaping
 from ..._protocol.codec import JsonObject, dump, from_token, to_token
@@ -19,7 +19,7 @@ from ..._schema.results import InvalidResult, unencodable
 from ..._schema.shortening import shorten
 from .. import access
 from ..call import Call
-from ..feature import Invocation
+from ..invoke import invoke
 
 _PLACE = struct.Struct(">III")  # An offset, and fingerprints of the items on either side of it.
 
@@ -59,27 +59,22 @@ async def list_templates(call: Call) -> Result:
     return await _page(call, b"resourceTemplates", [item for item in resources if item.template.variables])
 
 
-async def list_resources(call: Call) -> Result | Invocation:
+async def list_resources(call: Call) -> Result:
     handler = call.server.catalog.hooks.get("resource_list")
     if handler is None:
         resources = await access.declared(call, "resource")
         return await _page(call, b"resources", [item for item in resources if not item.template.variables])
-    personal = call.plan(handler).graph.tree is not None or bool(call.server.policy.interceptors)
-
-    async def add_cache_hint(result: Result) -> Result:
-        result.members += hint(call, personal=personal)
-        return result
-
-    return own_list(call, handler, lambda page: _own_page(call, page), add_cache_hint)
+    personal = call.plan(handler).graph.tree is not None or bool(call.server.interceptors)
+    result = await own_list(call, handler, lambda page: _own_page(call, page))
+    result.members += hint(call, personal=personal)
+    return result
 
 
-def own_list(
-    call: Call, handler: Handler, encode: Callable[[Any], T], finish: Callable[[T], Awaitable[Result]]
-) -> Invocation:
-    """The invocation of an application's own list handler, such as `@mcp.resource_list`."""
+async def own_list(call: Call, handler: Handler, encode: Callable[[Any], T]) -> T:
+    """Call an application's own list handler, such as `@mcp.resource_list`."""
     call.target.arguments = compact(cursor=_cursor(call))
     access.require_scopes(call, handler)
-    return Invocation(handler, call.target.arguments, encode, finish)
+    return await invoke(call, handler, call.target.arguments, encode)
 
 
 def next_cursor(call: Call, cursor: str | None) -> str | None:
@@ -152,7 +147,7 @@ async def shown(call: Call, declarations: Sequence[D]) -> tuple[list[D], bool]:
     """What a list shows this caller, and whether another caller could see a different list."""
     context = call.endpoint.graph_context
     items = [item for item in declarations if item.listed and call.message.version in item.versions]
-    personal = bool(call.server.hooks.declarations) or any(item.predicates or item.listing for item in items)
+    personal = bool(call.server.listers) or any(item.predicates or item.listing for item in items)
     if call.identity is not None and not call.server.settings.list_unauthorized:
         needs, granted = [item.plan(context).graph.scopes for item in items], call.identity.scopes
         if any(needs):
@@ -185,20 +180,18 @@ async def entries_of(call: Call, items: Sequence[Declaration]) -> tuple[list[byt
 
 def hint(call: Call, *, personal: bool, reusable: bool = True) -> bytes:
     cache = call.server.settings.cache
-    public = cache.public and not personal and not call.server.hooks.translate
+    public = cache.public and not personal and call.server.translate is None
     return shaping.cache_hint(call.message.version, cache.ttl if reusable else 0, public)
 
 
 async def translate(call: Call, documents: Sequence[bytes]) -> Mapping[bytes, bytes] | None:
     """The translation of each document that has one. None if the lookup failed and the source text is to be sent."""
-    for feature in call.server.hooks.translate:
-        return await feature.translate(call, documents)
-    return {}
+    return {} if call.server.translate is None else await call.server.translate(call, documents)
 
 
 async def translate_fields(call: Call, fields: JsonObject) -> tuple[JsonObject, bool]:
     """One object in the caller's language, and whether the lookup worked."""
-    if not call.server.hooks.translate:
+    if call.server.translate is None:
         return fields, True
     translated = await translate(call, [source := dump(fields)])
     return from_json(translated[source]) if translated else fields, translated is not None

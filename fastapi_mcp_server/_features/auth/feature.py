@@ -15,9 +15,9 @@ from ..._call.access import insufficient_scope
 from ..._call.call import SCOPE_KEY, Call
 from ..._call.challenges import ProtectedResource
 from ..._call.context import get_identity
-from ..._call.feature import Feature
 from ..._call.identity import Identity
-from ..._call.server import MountedEndpoint
+from ..._call.runtime import MountedEndpoint
+from ..._call.server import Feature
 from ..._fastapi import GraphContext, add_root_route, build_graph, is_bare_scheme
 from ..._protocol.content import compact
 
@@ -37,13 +37,13 @@ class Authentication(Feature):
         server = endpoint.server
         if server.settings.has_auth:
             return
-        graphs = [endpoint.graph, *(item.plan(endpoint.graph_context).graph for item in server.catalog.handlers())]
+        graphs = [endpoint.graph, *(item.plan(endpoint.graph_context).graph for item in server.handlers())]
         if get_identity not in endpoint.inclusion.overrides and any(get_identity in graph.calls for graph in graphs):
             raise ValueError(
                 f"A handler or dependency at {endpoint.inclusion.path} takes McpIdentity, "
                 "which needs McpRouter(auth=...)."
             )
-        if any(graph.has_security for graph in graphs) and any(f.needs_identity(graphs) for f in server.active):
+        if any(graph.has_security for graph in graphs) and server.needs_identity(graphs):
             warnings.warn(
                 f"The MCP endpoint {endpoint.inclusion.path} has security dependencies but no auth=, so its questions, "
                 "subscriptions, tasks and rate limits are not bound to a caller. Pass McpRouter(auth=...).",

@@ -13,7 +13,7 @@ from starlette.requests import Request
 
 from ..._cache import BoundedCache
 from ..._call.call import SCOPE_KEY, Call
-from ..._call.feature import Feature
+from ..._call.server import Feature, Server
 from ..._fastapi import is_async
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
@@ -80,13 +80,12 @@ def _subschemas(schema: Any) -> Iterator[JsonObject]:
 
 
 class Localizer(Feature):
-    def __init__(self, settings: Localization | None) -> None:
-        self.in_use = settings is not None
-        if settings is not None:
-            self.dependencies = [Depends(_locale_chooser(settings))]
-            self.settings = settings
-            self._threads = threading.BoundedSemaphore(_MAX_THREADS)
-            self._cache: BoundedCache[tuple[str, bytes], bytes] = BoundedCache(settings.max_cache_bytes)
+    def __init__(self, server: Server, settings: Localization) -> None:
+        self.dependencies = [Depends(_locale_chooser(settings))]
+        self.settings = settings
+        self._threads = threading.BoundedSemaphore(_MAX_THREADS)
+        self._cache: BoundedCache[tuple[str, bytes], bytes] = BoundedCache(settings.max_cache_bytes)
+        server.translate = self.translate
 
     def reload(self) -> None:
         if reload := getattr(self.settings.translations, "reload", None):

@@ -16,7 +16,8 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Match, compile_path
 from starlette.types import Scope
 
-from ..._call.server import MountedEndpoint, Server
+from ..._call.runtime import MountedEndpoint
+from ..._call.server import Server
 from ..._fastapi import (
     APIKeyBase,
     APIRoute,

@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from ..._call.feature import Feature
-from ..._call.server import MountedEndpoint
-from ..._catalog.declarations import Tool
+from ..._call.runtime import MountedEndpoint
+from ..._call.server import Feature
+from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute
 from ..._log import logger
 from ..._protocol.versions import newest_first
 from ..._schema.json_schema import size_of
 from ..._schema.shortening import MAX_INPUT_SCHEMA_BYTES, shorten
-from .profile import profile_of
 
 # The browser page has the same figures, in static/cost.js.
 _MAX_TOOLS = 128  # VS Code, for all its servers together.
@@ -78,7 +77,7 @@ def _some(names: list[str]) -> str:
 
 def _needs_pin(tool: Tool) -> bool:
     """Whether the tool has a view or is only for views, and the application has not said whether to list it."""
-    return "pinned" not in tool.options and ("app" in tool.options or not profile_of(tool).is_for_models)
+    return tool.pinned is None and tool.listed and (tool.app is not None or not tool.is_for_models)
 
 
 def _has_oversized_input(entry: bytes) -> bool:

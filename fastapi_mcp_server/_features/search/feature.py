@@ -16,17 +16,17 @@ from starlette.requests import Request
 from ..._cache import BoundedCache
 from ..._call import access
 from ..._call.call import SCOPE_KEY, Call
-from ..._call.feature import Feature, Invocation, Method
-from ..._call.methods import handlers, lists
-from ..._call.result_size import LARGE_RESULT_CHARS
-from ..._call.server import Server
-from ..._catalog.declarations import Tool
+from ..._call.methods import lists
+from ..._call.runtime import Method
+from ..._call.server import Feature, Server
+from ..._catalog.tool import Tool
 from ..._protocol.codec import JsonObject
 from ..._protocol.content import compact
 from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError, quote
-from ..._protocol.jsonrpc import Result, optional, required
+from ..._protocol.jsonrpc import Result
+from ..._protocol.shaping import LARGE_RESULT_CHARS
+from ..._schema.arguments import InvalidArguments
 from .index import Index, Terms, analyze
-from .profile import profile_of
 from .ranker import ToolRanker
 
 _MAX_INDEXES = 8
@@ -54,47 +54,49 @@ class ToolSearch(Feature):
         self._indexes: BoundedCache[tuple[Tool, ...], _Indexed] = BoundedCache(_MAX_INDEXES)
         """By the tools in each. With other servers included, callers can have different tools."""
         self._building = threading.Lock()
+
+        def add(function: Any, options: Mapping[str, Any]) -> Tool:
+            """Without the router's `visible=`, which guards the tools that these lead to."""
+            return server.catalog.add(Tool.of(function, options, added_by="tool_search="))
+
         reading = {"pinned": True, "read_only": True}
         lookup = {**reading, "open_world": False, "response_model": None}
-        self._callers = [
-            Tool(call_read_only_tool, reading),
-            Tool(call_tool, {"pinned": True, "read_only": False, "destructive": True}),
-        ]
         limit = server.catalog.shared.get("max_result_chars")
         describing = {**lookup, "max_result_chars": max(limit, LARGE_RESULT_CHARS)} if limit else lookup
-        self._own = [Tool(self.search_tools, lookup), Tool(self.describe_tool, describing), *self._callers]
-        for tool in self._own:
-            tool.added_by = "tool_search="
-            server.catalog.add(tool)  # Without the router's `visible=`, which guards the tools that these lead to.
+        lookups = [add(self.search_tools, lookup), add(self.describe_tool, describing)]
+        self._callers = [
+            add(call_read_only_tool, reading),
+            add(call_tool, {"pinned": True, "read_only": False, "destructive": True}),
+        ]
+        self._own = [*lookups, *self._callers]
+        server.find_tool = self._find
 
     def methods(self) -> Mapping[str, Method]:
-        return {"tools/list": Method(self._list), "tools/call": Method(self._call)}
+        return {"tools/list": Method(self._list)}
 
     async def _list(self, call: Call) -> Result:
         return await lists.tool_page(call, [tool for tool in await access.declared(call, "tool") if tool.pinned])
 
-    async def _call(self, call: Call) -> Invocation:
+    async def _find(self, call: Call, name: str) -> Tool:
         """A call through one of the two calling tools becomes the inner tool's call, before anything of it runs."""
-        name = call.target.name = required(call.message.params, "name", str)
-        sent = call.target.arguments = optional(call.message.params, "arguments", dict) or {}
-        tool = await access.named(call, "tool", name)
+        tool: Tool | None = await access.named(call, "tool", name)
         if tool is None or not await access.exists(call, tool):
             raise McpError(INVALID_PARAMS, await self._unknown(call, name))
+        if tool not in self._callers:
+            return tool
+        # The target changes first, because the tool reuses the dependencies that its `visible=` has solved.
         call.target.declaration = tool
-        if is_indirect := tool in self._callers:
-            # The target changes first, because the tool reuses the dependencies that its `visible=` has solved.
-            name, sent = call.target.name, call.target.arguments = _unwrap(call, tool, sent)
-            tool = call.target.declaration = await self._inner(call, tool, name)
-        access.require_scopes(call, tool)
-        return handlers.invoke_tool(call, tool, sent, is_indirect=is_indirect)
+        name, call.target.arguments = _unwrap(call, tool, call.target.arguments or {})
+        call.target.name = name
+        return await self._inner(call, tool, name)
 
     async def _inner(self, call: Call, outer: Tool, name: str) -> Tool:
         tool: Tool | None = await access.named(call, "tool", name)
-        if tool is None or not await access.exists(call, tool) or not profile_of(tool).is_for_models:
+        if tool is None or not await access.exists(call, tool) or not tool.is_for_models:
             raise ToolError(await self._unknown(call, name))
         if tool in self._callers:
             raise ToolError(f"{outer.name} cannot call {name}. Pass the name of a tool from search_tools.")
-        if profile_of(outer).read_only and not profile_of(tool).read_only:
+        if outer.read_only and not tool.read_only:
             raise ToolError(f"{name} is not marked as read-only, so it was not called. Call it with call_tool.")
         return tool
 
@@ -115,7 +117,7 @@ class ToolSearch(Feature):
             names: Iterable[str] = index.search(query)
         else:
             allowed = await _shown(call, tools.values())
-            texts = {tool.name: "\n".join(filter(None, profile_of(tool).fields.values())) for tool in allowed}
+            texts = {tool.name: "\n".join(filter(None, _texts_of(tool).values())) for tool in allowed}
             names = [name for name in dict.fromkeys(await self._ranker.rank(query, texts)) if name in tools]
         if found := await _shown(call, (tools[name] for name in names), limit):
             return {"tools": list(map(_summary, found, await _definitions(call, found)))}
@@ -128,7 +130,7 @@ class ToolSearch(Feature):
         """Get a tool's full description, and the JSON Schemas of its arguments and its result."""
         call: Call = request.scope[SCOPE_KEY]
         tool = await access.named(call, "tool", name)
-        if tool is None or not profile_of(tool).is_for_models or not await _shown(call, [tool]):
+        if tool is None or not tool.is_for_models or not await _shown(call, [tool]):
             raise ToolError(await self._unknown(call, name))
         return (await _definitions(call, [tool]))[0]
 
@@ -141,10 +143,10 @@ class ToolSearch(Feature):
     def _build(self, declared: tuple[Tool, ...]) -> _Indexed:
         with self._building:  # Searches that arrive together wait for one index.
             if (indexed := self._indexes.get(declared)) is None:
-                tools = {t.name: t for t in declared if t not in self._own and profile_of(t).is_for_models}
+                tools = {t.name: t for t in declared if t not in self._own and t.listed and t.is_for_models}
                 for tool in tools.values():
                     if tool not in self._terms:
-                        self._terms[tool] = analyze(profile_of(tool).fields)
+                        self._terms[tool] = analyze(_texts_of(tool))
                 indexed = _Indexed(tools, Index({name: self._terms[tool] for name, tool in tools.items()}))
                 self._indexes.put(declared, indexed)
             return indexed
@@ -162,7 +164,7 @@ class ToolSearch(Feature):
         return f"Unknown tool: {quote(name)}.{suggestion} Find tools with search_tools."
 
 
-# These two only declare a schema and a description. `ToolSearch._call` calls the inner tool in their place.
+# These two only declare a schema and a description. `ToolSearch._find` calls the inner tool in their place.
 
 
 async def call_read_only_tool(name: Name, arguments: Arguments = None) -> None:
@@ -174,12 +176,25 @@ async def call_tool(name: Name, arguments: Arguments = None) -> None:
 
 
 def _unwrap(call: Call, outer: Tool, sent: JsonObject) -> tuple[str, JsonObject]:
-    plan = call.plan(outer)
-    values, ignored = plan.arguments.bind_tool(sent, strict=call.server.settings.strict_arguments)
-    given = {name: values[key] for name, key in plan.own}
-    if ignored and sent.keys() - given:  # The inner tool would run without them, and for a filter that can mean "all".
-        raise ToolError(f"{outer.name} takes only `name` and `arguments`. Put the tool's own inside `arguments`.")
+    try:
+        given, _ = call.plan(outer).arguments.bind(sent, strict=call.server.settings.strict_arguments, unknown="refuse")
+    except InvalidArguments as error:
+        raise ToolError(
+            f"{error}\n{outer.name} takes only `name` and `arguments`. Put the tool's own inside `arguments`."
+        ) from None
     return given["name"], given["arguments"] or {}
+
+
+def _texts_of(tool: Tool) -> dict[str, str]:
+    """What a search reads of a tool."""
+    return {
+        "name": tool.name,
+        "title": tool.title or "",
+        "description": tool.text or "",
+        "tags": " ".join(sorted(map(str, tool.item.tags))),
+        "path": tool.runner.route or "",
+        "arguments": " ".join(tool.base.arguments.schema.get("properties", ())),
+    }
 
 
 async def _shown(call: Call, tools: Iterable[Tool], limit: int | None = None) -> list[Tool]:
@@ -204,6 +219,6 @@ def _summary(tool: Tool, entry: JsonObject) -> JsonObject:
     return compact(
         name=entry["name"],
         description=(text if len(text) <= _MAX_SUMMARY_CHARS else f"{text[:_MAX_SUMMARY_CHARS]}...") or None,
-        read_only=profile_of(tool).read_only,
+        read_only=bool(tool.read_only),
         arguments=", ".join(names[:_MAX_ARGUMENTS] + ["..."] * (len(names) > _MAX_ARGUMENTS)),
     )

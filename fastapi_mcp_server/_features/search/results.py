@@ -1,7 +1,6 @@
 """`max_result_chars=`: a larger result is kept, and the model is told how to read it."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Annotated
 
@@ -11,18 +10,14 @@ from starlette.requests import Request
 
 from ..._call import access
 from ..._call.call import SCOPE_KEY, Call
-from ..._call.feature import Feature
-from ..._call.result_size import LARGE_RESULT_CHARS, count_chars, text_of
-from ..._call.server import Server
-from ..._catalog.declarations import Declaration, Tool
-from ..._fastapi import DependencyGraph
+from ..._call.server import Feature, Server
+from ..._catalog.tool import Tool
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Text, as_block
 from ..._protocol.errors import ToolError
-from ..._protocol.shaping import ToolOutput
+from ..._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, count_chars, text_of
 from .kept import KeptResults
 from .parts import main_path, outline, read_part
-from .profile import profile_of
 
 _PAGING = re.compile(
     r"limit|offset|skip|take|top|size|count|fields|before|after|(next)?cursor|"
@@ -35,30 +30,24 @@ class BoundedResults(Feature):
     def __init__(self, server: Server) -> None:
         self._server = server
         self._kept = KeptResults()
-        self.in_use = "max_result_chars" in server.catalog.shared
-        if self.in_use:
+        server.catalog.rules.append(self._note_limit)
+        if server.catalog.shared.get("max_result_chars"):
             self._add_reader()
 
-    def changed(self, declaration: Declaration) -> None:
-        if declaration.options.get("max_result_chars") and not self.in_use:
+    def _note_limit(self, tool: Tool) -> Tool:
+        if tool.result_limit is not None and self._server.trim is None:
             self._add_reader()
-            self._server.use(self)
+        return tool
 
     def _add_reader(self) -> None:
         options = {"pinned": True, "read_only": True, "open_world": False, "response_model": None}
-        reader = Tool(self.read_result, options)
-        reader.added_by = "max_result_chars="
-        self._server.catalog.add(reader)
+        self._server.catalog.add(Tool.of(self.read_result, options, added_by="max_result_chars="))
+        self._server.trim, self.needs_identity = self._trim, True
 
-    def needs_identity(self, graphs: Sequence[DependencyGraph]) -> bool:
-        return True
-
-    async def before_result(self, call: Call, output: ToolOutput) -> ToolOutput:
-        tool = call.target.declaration
-        limit = tool.options.get("max_result_chars") if tool else None
-        if not isinstance(tool, Tool) or limit is None or (chars := count_chars(output)) <= limit:
+    async def _trim(self, call: Call, tool: Tool, output: ToolOutput) -> ToolOutput:
+        if (limit := tool.result_limit) is None or (chars := count_chars(output)) <= limit:
             return output
-        if not profile_of(tool).is_for_models and limit == call.server.catalog.shared.get("max_result_chars"):
+        if not tool.is_for_models and limit == call.server.catalog.shared.get("max_result_chars"):
             return output  # Only a view reads this result, and the router's limit is for models.
         encoded = _as_json(output)
         id_, value = await self._kept.keep(call, tool.name, limit, encoded), from_json(encoded)
@@ -68,15 +57,15 @@ class BoundedResults(Feature):
         else:
             path = f", path={dump(path).decode()}" if (path := main_path(value)) else ""
             lines.append(f'Read it in parts or by field: read_result(result_id="{id_}"{path}).')
-        arguments = profile_of(tool).arguments
+        arguments = call.plan(tool).arguments.schema.get("properties", ())
         if paging := [name for name in arguments if _PAGING.fullmatch(re.sub(r"[\W_]", "", name).lower())]:
-            when = "To get less, call it again" if profile_of(tool).read_only else "In later calls, ask for less"
+            when = "To get less, call it again" if tool.read_only else "In later calls, ask for less"
             lines.append(f"{when} with: {', '.join(paging)}.")
         room = limit - len("\n".join([*lines, "Shape: ..."]))
         lines.append(f"Shape: {outline(value, min(max(room, _MIN_OUTLINE_CHARS), _MAX_OUTLINE_CHARS))}")
         # A successful result must fit the output schema, and only an error may come without structured content.
         # The tools that call another tool by name have no output schema.
-        is_error = output.is_error or (profile_of(tool).has_output_schema and call.message.params["name"] == tool.name)
+        is_error = output.is_error or (tool.output_schema is not None and not call.is_indirect)
         media = [block for block in output.blocks if text_of(block) is None]
         return ToolOutput(["\n".join(lines), *media], is_error=is_error, meta=output.meta)
 
@@ -101,7 +90,7 @@ class BoundedResults(Feature):
 def _outcome(tool: Tool, output: ToolOutput) -> str:
     if output.is_error:
         return f"{tool.name} failed."
-    if profile_of(tool).read_only:
+    if tool.read_only:
         return f"{tool.name} succeeded."
     return f"{tool.name} succeeded, and any changes that it made are saved. Do not repeat the call."
 

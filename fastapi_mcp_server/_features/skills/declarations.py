@@ -12,8 +12,9 @@ from fastapi import Depends, Request
 
 from ..._call import access
 from ..._call.call import SCOPE_KEY
-from ..._catalog.declarations import Resource
-from ..._catalog.handler import CatalogItem, Predicate
+from ..._catalog.handler import CatalogItem, FunctionRunner, Predicate, prefix_errors
+from ..._catalog.options import checked, layered
+from ..._catalog.resources import Resource
 from ..._log import logger
 from ..._protocol.codec import dump
 from ..._protocol.content import EmbeddedResource
@@ -45,7 +46,7 @@ class _SkillResource(Resource):
 
     @cached_property
     def item(self) -> CatalogItem:
-        return CatalogItem(kind="skill", name=self.name, tags=frozenset(self.options.get("tags", ())))
+        return CatalogItem(kind="skill", name=self.name, tags=frozenset(self.tags))
 
 
 class Skill(_SkillResource):
@@ -60,10 +61,14 @@ class Skill(_SkillResource):
             raise TypeError(f"Skill {name!r}: listed= takes True, False or a predicate.")
         self.snapshot = snapshot
         self.gates: Mapping[str, _InnerSkillAccess] = {}
-        self._passes_gates = Predicate(self._may_have_inner_skills)
+        self._passes_gates = Predicate(FunctionRunner(self._may_have_inner_skills))
         self.root = f"skill://{prefix}{name}"
-        own = {**self.merge(shared, own), "name": name}
-        if own["dependencies"] and isinstance(own.get("cache"), Cache):
+        with prefix_errors(f"Skill {name!r}"):
+            own = {
+                **layered({key: shared[key] for key in shared.keys() & self.allowed}, checked(own, self.allowed)),
+                "name": name,
+            }
+        if own.get("dependencies") and isinstance(own.get("cache"), Cache):
             own["cache"] = replace(own["cache"], public=False)
 
         async def skill_file(skill_path: str) -> EmbeddedResource:
@@ -75,13 +80,23 @@ class Skill(_SkillResource):
             return await skill_file(MAIN)
 
         described = {"description": snapshot.frontmatter["description"], "size": snapshot.files[MAIN].size}
-        super().__init__(skill, {**own, **described, "uri": self.uri_of(MAIN), "mime_type": "text/markdown"})
-        self.other_files = _SkillResource(skill_file, {**own, "uri": f"{self.root}/{{+skill_path}}"})
-        self.other_files.listed, self.listed = False, bool(listed)
+        super().__init__(
+            FunctionRunner(skill),
+            **own,
+            **described,
+            uri=self.uri_of(MAIN),
+            mime_type="text/markdown",
+            listed=bool(listed),
+        )
+        self.other_files = _SkillResource(
+            FunctionRunner(skill_file), **own, uri=f"{self.root}/{{+skill_path}}", listed=False
+        )
+        self.validate()
+        self.other_files.validate()
         # A list entry reveals as much as `skills/get`, so listing runs the same dependencies.
         self.listing = [
             *([Predicate.of(listed)] if callable(listed) else []),
-            *([Predicate(_always, self.dependencies)] if self.dependencies else []),
+            *([Predicate(FunctionRunner(_always), self.dependencies)] if self.dependencies else []),
         ]
         files = [{"uri": self.uri_of(path), "digest": f.digest, "size": f.size} for path, f in snapshot.files.items()]
         self.manifest = dump({"uri": self.uri, "frontmatter": snapshot.frontmatter, "resources": files})
@@ -96,7 +111,7 @@ class Skill(_SkillResource):
             if parent == folder:
                 file = self.snapshot.files.get(path)
                 kind = {"mimeType": file.mime_type, "size": file.size} if file else {"mimeType": "inode/directory"}
-                described = {"name": self.name, "description": self.options["description"]} if path == MAIN else {}
+                described = {"name": self.name, "description": self.description} if path == MAIN else {}
                 children.append(DirEntry(path, dump({"uri": self.uri_of(path), "name": name, **described, **kind})))
         return children
 
@@ -116,7 +131,7 @@ class Skill(_SkillResource):
     def guard_like(self, inner: "Skill") -> None:
         """Require access to the inner skill too, because this skill's manifest must list the inner one's files."""
         extra = [dependency for dependency in inner.dependencies if dependency not in self.dependencies]
-        predicates = [*inner.predicates, *([Predicate(_always, extra)] if extra else [])]
+        predicates = [*inner.predicates, *([Predicate(FunctionRunner(_always), extra)] if extra else [])]
         self.gates = {**self.gates, inner.uri: _InnerSkillAccess(predicates, inner.item)}
         if predicates and self._passes_gates not in self.predicates:
             for part in (self, self.other_files):
@@ -170,4 +185,4 @@ def picked(language: str, languages: Sequence[str], select: Callable[..., Any] |
         preferences = [wanted] if isinstance(wanted, str) else wanted or ()
         return language == (best_match(preferences, languages) or languages[0])
 
-    return Predicate(is_picked)
+    return Predicate(FunctionRunner(is_picked))

@@ -10,9 +10,10 @@ from urllib.parse import unquote
 
 from ..._call import access
 from ..._call.call import Call
-from ..._call.feature import Feature, Invocation, Method
+from ..._call.invoke import invoke
 from ..._call.methods import lists
-from ..._call.server import Server
+from ..._call.runtime import Method
+from ..._call.server import Feature, Server
 from ..._catalog.uri_template import MAX_URI_LENGTH
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import INVALID_PARAMS, McpError
@@ -26,7 +27,6 @@ from .snapshot import MAIN, take
 
 class Skills(Feature):
     identifier = "io.modelcontextprotocol/skills"
-    in_use = False
 
     def __init__(self, server: Server) -> None:
         self._server = server
@@ -88,7 +88,7 @@ class Skills(Feature):
                     other.check_nested(skill)
                     skill.check_nested(other)
                 for part in (skill.other_files, skill):
-                    catalog.add(part)
+                    catalog.insert(part)
                     undo.callback(catalog.remove, "resource", part.key)
                 self._skills[skill.uri] = skill
                 undo.callback(self._skills.pop, skill.uri)
@@ -96,16 +96,13 @@ class Skills(Feature):
             undo.pop_all()
         return [skill.uri for skill in skills]
 
-    async def _list(self, call: Call) -> Result | Invocation:
-        async def finish(page: tuple[list[Skill], str | None]) -> Result:
-            chosen, cursor = page
+    async def _list(self, call: Call) -> Result:
+        if handler := call.server.catalog.hooks.get("skill_list"):
+            chosen, cursor = await lists.own_list(call, handler, lambda page: self._own_page(call, page))
             skills, _ = await lists.shown(call, chosen)
             members = b'"skills":[%b]' % b",".join(skill.manifest for skill in skills)
             members += b"" if cursor is None else b',"nextCursor":' + dump(cursor)
             return Result(members + lists.hint(call, personal=True))
-
-        if handler := call.server.catalog.hooks.get("skill_list"):
-            return lists.own_list(call, handler, lambda page: self._own_page(call, page), finish)
         skills, personal = await lists.shown(call, list(self._skills.values()))
         page, tail = lists.cut(call, b"skills", skills)
         members = b'"skills":[%b]%b' % (b",".join(skill.manifest for skill in page), tail)
@@ -120,14 +117,14 @@ class Skills(Feature):
             raise InvalidResult("a skill list can hold only URIs that add_skill has returned")
         return list(filter(None, skills)), lists.next_cursor(call, page.next_cursor)
 
-    async def _get(self, call: Call) -> Invocation:
+    async def _get(self, call: Call) -> Result:
         uri = required(call.message.params, "uri", str)
         skill = self._skills.get(uri)
         if skill is None or not await access.exists(call, skill):
             raise McpError(INVALID_PARAMS, "Skill not found.", {"uri": uri})
-        return _guarded(call, skill, uri, lambda: b'"skill":' + skill.manifest)
+        return await _guarded(call, skill, uri, lambda: b'"skill":' + skill.manifest)
 
-    async def _read_directory(self, call: Call) -> Invocation:
+    async def _read_directory(self, call: Call) -> Result:
         uri = required(call.message.params, "uri", str)
         missing = McpError(INVALID_PARAMS, "Directory not found.", {"uri": uri})
         if len(uri) > MAX_URI_LENGTH or uri.endswith("/"):
@@ -144,12 +141,12 @@ class Skills(Feature):
             page, tail = lists.cut(call, b"directory", skill.children(folder))
             return b'"resources":[%b]%b' % (b",".join(child.entry for child in page), tail)
 
-        return _guarded(call, skill, uri, members)
+        return await _guarded(call, skill, uri, members)
 
 
-def _guarded(call: Call, skill: Skill, uri: str, members: Callable[[], bytes]) -> Invocation:
+async def _guarded(call: Call, skill: Skill, uri: str, members: Callable[[], bytes]) -> Result:
     """Answer only after the scopes and dependencies that guard the skill's files have passed."""
     call.target.name, call.target.declaration = uri, skill
     access.require_scopes(call, skill)
     hint = cache_hint(call.message.version, skill.cache.ttl, skill.cache.public and not skill.predicates)
-    return Invocation(skill, {}, lambda _: Result(members() + hint))
+    return await invoke(call, skill, {}, lambda _: Result(members() + hint))

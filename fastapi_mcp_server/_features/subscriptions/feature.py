@@ -1,6 +1,6 @@
 """The methods that subscribe, and who may follow a resource."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from fastapi.exceptions import RequestValidationError
@@ -8,15 +8,16 @@ from fastapi.exceptions import RequestValidationError
 from ..._call import access, sessions
 from ..._call.call import Call
 from ..._call.capacity import Quota
-from ..._call.feature import Feature, Invocation, Method, MethodFunction, Stream
 from ..._call.interruptions import unwrap
-from ..._call.methods.handlers import find_resource
-from ..._call.serve import run_handler, solve
-from ..._call.server import Server
+from ..._call.invoke import invoke, solve
+from ..._call.methods.resources import find_resource
+from ..._call.runtime import Method
+from ..._call.serve import Stream
+from ..._call.server import Feature, Server
 from ..._call.sessions import session_key
-from ..._catalog.declarations import Declaration
+from ..._catalog.declaration import Declaration
 from ..._catalog.uri_template import MAX_URI_LENGTH, canonical
-from ..._fastapi import DependencyGraph, mapped_response
+from ..._fastapi import mapped_response
 from ..._protocol import shaping
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INVALID_PARAMS, INVALID_REQUEST, McpError, Rejection, ResourceNotFound, ToolError
@@ -30,7 +31,7 @@ _RESOURCES = "resourceSubscriptions"
 class Subscriptions(Feature):
     def __init__(self, server: Server) -> None:
         limits = server.settings.limits
-        self.in_use = self._announces = server.settings.subscriptions
+        self.needs_identity = self._announces = server.settings.subscriptions
         self.quota = Quota(
             limits.max_subscriptions,
             f"The server has {limits.max_subscriptions} subscriptions (Limits.max_subscriptions).",
@@ -40,31 +41,28 @@ class Subscriptions(Feature):
         )
         self._bus = server.bus
         self._topics: list[Topic] = []
+        server.catalog.listeners.append(self._changed)
 
     def add_topic(self, topic: Topic) -> None:
         """Serve `subscriptions/listen` for another feature, also on a router without `subscriptions=True`."""
         self._topics.append(topic)
-        self.in_use = True
+        self.needs_identity = True
 
     def methods(self) -> Mapping[str, Method]:
-        rows = {"subscriptions/listen": Method(self._listen, STATELESS)}
+        rows = {"subscriptions/listen": Method(self._listen, STATELESS)} if self._announces or self._topics else {}
         if self._announces:
             rows["resources/subscribe"] = Method(_subscribe, HANDSHAKE)
             rows["resources/unsubscribe"] = Method(_unsubscribe, HANDSHAKE)
+            rows["GET"] = Method(self._open_session_stream, frozenset())
+            rows["DELETE"] = Method(_end_session, frozenset())
         return rows
-
-    def http_methods(self) -> Mapping[str, MethodFunction]:
-        return {"GET": self._open_session_stream, "DELETE": _end_session} if self._announces else {}
 
     def capabilities(self) -> JsonObject:
         # Also for a list that is empty now: it may grow, and only an advertised list's changes may be announced.
         lists = {f"{kind}s": {"listChanged": True} for kind in LISTS}
         return {**lists, "resources": {"listChanged": True, "subscribe": True}} if self._announces else {}
 
-    def needs_identity(self, graphs: Sequence[DependencyGraph]) -> bool:
-        return True
-
-    def changed(self, declaration: Declaration) -> None:
+    def _changed(self, declaration: Declaration) -> None:
         # Each worker has a catalog of its own, so only this worker's subscribers are told.
         self._bus.deliver(list_address(declaration.kind))
 
@@ -207,7 +205,7 @@ async def _authorize(call: Call, uri: str) -> bool:
     """Run the resource's dependencies, but not its handler. Each URI gets dependency values of its own."""
     resource, variables = await find_resource(call, uri)
     plan = call.plan(resource)
-    values = plan.arguments.bind(variables, check_names=False)
+    values, _ = plan.arguments.bind(variables)
     authorizer = call.server.catalog.hooks.get("subscription_authorizer")
     if authorizer is not None:
         access.require_scopes(call, authorizer)
@@ -218,8 +216,8 @@ async def _authorize(call: Call, uri: str) -> bool:
     try:
         async with solver:
             await solve(call, plan, values)
-            allowed = authorizer is None or await run_handler(
-                call, Invocation(authorizer, {**variables, "uri": uri}, lambda value: value is True)
+            allowed = authorizer is None or await invoke(
+                call, authorizer, {**variables, "uri": uri}, lambda value: value is True
             )
     finally:
         call.round.solver, call.target.name, call.target.arguments = shared, None, None

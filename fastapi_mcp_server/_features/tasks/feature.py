@@ -8,19 +8,20 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 from starlette.routing import Match
 from starlette.types import Scope
 
 from ..._call.call import Call
-from ..._call.feature import Invocation, Method
 from ..._call.keys import ENVIRONMENT_VARIABLE, KeyRing
 from ..._call.question_state import RoundEnded
-from ..._call.server import MountedEndpoint, Server
-from ..._catalog.declarations import Tool
+from ..._call.runtime import Method, MountedEndpoint
+from ..._call.server import Feature, Server
+from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute, inclusions, lifespan_state
-from ..._protocol.client import missing_capabilities
+from ..._protocol.client import TASKS, missing_capabilities
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Rejection, ToolError
 from ..._protocol.jsonrpc import Result, optional, required
@@ -30,34 +31,26 @@ from ..subscriptions.feature import Subscriptions
 from ..telemetry.signals import current_carrier
 from .durable import DurableTaskManager, database_file
 from .key_file import use_key_file
-from .option import CAPABILITY, IDENTIFIER, TaskOption, takes_tasks
 from .protocol import TaskManager
 from .replay import credentials_of, location_of
 from .run import TaskDelivery, associated_data, owner_digest, stored_questions
 from .store import Task, TaskStore, address
 
+IDENTIFIER = TASKS.removeprefix("extensions.")
 _ID = re.compile(r"[0-9a-f]{32}")
 _CANCEL_WAIT = 1.0  # Long enough that the next `tasks/get` usually shows the task as canceled.
 _CANCEL_POLL = 0.05
 
 
-class _Deferred(RoundEnded):
-    """Ends a call's round so that the call becomes a task. The call's dependencies have run, and now roll back."""
-
-    def __init__(self, request: JsonObject, credentials: bytes) -> None:
-        super().__init__()
-        self.request, self.credentials = request, credentials
-
-
-class Tasks(TaskOption):
+class Tasks(Feature):
     identifier = IDENTIFIER
-    in_use = True
     field = "taskIds"
 
     def __init__(
         self, server: Server, subscriptions: Subscriptions, setting: str | TaskManager, name: str | None, path: str
     ) -> None:
-        super().__init__(server)
+        self._server = server
+        server.defer = self._defer
         self.manager = DurableTaskManager(setting) if isinstance(setting, str) else setting
         if isinstance(self.manager, type) or not isinstance(self.manager, TaskManager):
             raise TypeError(
@@ -130,10 +123,8 @@ class Tasks(TaskOption):
         finally:
             started.cancel()
 
-    async def before_handler(self, call: Call, invocation: Invocation) -> None:
-        tool = invocation.handler
-        if not (isinstance(tool, Tool) and tool.task and call.delivery.task_id is None and takes_tasks(call)):
-            return
+    def _defer(self, call: Call, tool: Tool) -> None:
+        """End the round, so that the call's dependencies roll back. Then the call is stored as a task."""
         if not self._lifespans:
             raise McpError(INTERNAL_ERROR, "Tasks need the app's lifespan, which is not running.")
         request = {
@@ -147,14 +138,12 @@ class Tasks(TaskOption):
         }
         if len(json.dumps(request)) > (limit := self._server.settings.limits.max_task_bytes):
             raise ToolError(f"The arguments of a task can be at most {limit} bytes (Limits.max_task_bytes).")
-        raise _Deferred(request, credentials_of(call, call.plan(tool).graph))
+        raise RoundEnded(then=partial(self._create, call, request, credentials_of(call, tool)))
 
-    async def after_pause(self, call: Call, pause: RoundEnded) -> Result | None:
-        if not isinstance(pause, _Deferred):
-            return None
+    async def _create(self, call: Call, request: JsonObject, credentials: bytes) -> Result:
         id_, owner, now = secrets.token_hex(16), owner_digest(call), time.time()
         async with asyncio.timeout(self._server.settings.limits.call_timeout):  # The call's own timeout has ended.
-            sealed = await self._server.settings.protector.seal(pause.credentials, associated_data(id_, owner))
+            sealed = await self._server.settings.protector.seal(credentials, associated_data(id_, owner))
         task = Task(
             id=id_,
             owner=owner,
@@ -162,7 +151,7 @@ class Tasks(TaskOption):
             created_at=now,
             updated_at=now,
             expires_at=now + self._server.settings.limits.task_lifetime,
-            request=pause.request,
+            request=request,
             credentials=sealed,
             exchange=stored_questions(call.questions),
         )
@@ -170,8 +159,8 @@ class Tasks(TaskOption):
         return Result.of(task.to_protocol(), type=b"task")
 
     async def _find_own_task(self, call: Call, task_id: str) -> Task | None:
-        if not call.supports(CAPABILITY):
-            raise missing_capabilities([CAPABILITY], call.message.version)
+        if not call.supports(TASKS):
+            raise missing_capabilities([TASKS], call.message.version)
         task = await self._store.get(task_id) if _ID.fullmatch(task_id) else None
         return task if task is not None and task.owner == owner_digest(call) else None
 

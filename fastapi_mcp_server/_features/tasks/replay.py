@@ -9,7 +9,8 @@ from starlette.types import Scope
 
 from ..._call.call import Call
 from ..._call.identity import STORED_CLAIMS
-from ..._fastapi import APIKeyBase, DependencyGraph, SecurityBase, declared_names
+from ..._catalog.tool import Tool
+from ..._fastapi import APIKeyBase, SecurityBase, declared_names
 from ..._protocol.codec import JsonObject, dump
 from ..auth.bearer import Bearer, verified_claims
 
@@ -26,10 +27,11 @@ def location_of(call: Call) -> JsonObject:
     }
 
 
-def credentials_of(call: Call, handler: DependencyGraph) -> bytes:
+def credentials_of(call: Call, tool: Tool) -> bytes:
     """The headers, cookies and query values that the dependencies declare. A bearer token is replaced by its claims."""
-    request, names = call.request, declared_names(call.endpoint.graph) | declared_names(handler)
-    for dependency in call.endpoint.graph.calls | handler.calls:
+    graphs = [call.endpoint.graph, *(call.plan(handler).graph for handler in (tool, *tool.providers))]
+    request, names = call.request, {name for graph in graphs for name in declared_names(graph)}
+    for dependency in (dependency for graph in graphs for dependency in graph.calls):
         if isinstance(dependency, APIKeyBase):
             names.add(dependency.model.name)
         elif isinstance(dependency, SecurityBase) and not isinstance(dependency, Bearer):

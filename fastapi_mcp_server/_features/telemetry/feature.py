@@ -11,17 +11,15 @@ from typing import Any
 
 from opentelemetry import metrics, trace
 from starlette.responses import Response
-from starlette.types import Scope
 
 from ..._call.call import Call, Outcome
 from ..._call.capacity import Quota
 from ..._call.context import CallContext
-from ..._call.feature import Feature
 from ..._call.keys import KeyRing
-from ..._call.server import Server
-from ..._catalog.declarations import Resource
+from ..._call.server import Feature, Server
+from ..._catalog.resources import Resource
 from ..._fastapi import name_of
-from ..._fastapi.apps import is_enabled, own_providers
+from ..._fastapi.apps import is_enabled
 from ..._log import logger
 from ..._protocol import errors
 from ..._protocol.errors import McpError, Rejection
@@ -38,9 +36,9 @@ _ABORTED = Outcome("failed", None)
 request_log = logging.getLogger("fastapi_mcp_server.requests")
 
 
-def _recorders(scope: Scope) -> tuple[trace.Tracer | None, Instruments | None]:
+def _recorders(call: Call) -> tuple[trace.Tracer | None, Instruments | None]:
     """The tracer and the instruments for a request. Each is None if its signal is off, or would go nowhere."""
-    tracers, meters = own_providers(scope)
+    scope, (tracers, meters) = call.scope, call.endpoint.telemetry_providers
     tracer = _tracer_of(tracers or trace.get_tracer_provider())
     instruments = _instruments_of(meters or metrics.get_meter_provider())
     return (
@@ -77,7 +75,7 @@ class Telemetry(Feature):
 
     async def around_message(self, call: Call, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
         began = time.perf_counter()
-        tracer, instruments = _recorders(call.scope)
+        tracer, instruments = _recorders(call)
         span = None if tracer is None else ServerSpan(tracer, call, self._method_name(call))
         if instruments is not None:
             instruments.routes.setdefault(self, call.endpoint.inclusion.path)

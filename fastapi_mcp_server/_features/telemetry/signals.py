@@ -16,7 +16,7 @@ from opentelemetry.propagators.composite import CompositePropagator
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from ..._call.call import TRANSPORT_KEY, Call
-from ..._catalog.declarations import Tool
+from ..._catalog.tool import Tool
 from ..._protocol import errors
 from .records import CallRecord, Diagnostics
 
@@ -141,7 +141,7 @@ def trace_id_of(call: Call) -> str | None:
 
 class ServerSpan:
     def __init__(self, tracer: trace.Tracer, call: Call, method: str) -> None:
-        http, parent = trace.get_current_span().get_span_context(), _extract(call.message.meta)
+        http, parent = trace.get_current_span().get_span_context(), _extract({} if call.parent else call.message.meta)
         has_remote_parent = http.is_valid and http != trace.get_current_span(parent).get_span_context()
         attributes = _request_attributes(call, method)
         if call.message.id is not None and len(id_ := str(call.message.id)) <= _MAX_ID and id_.isprintable():

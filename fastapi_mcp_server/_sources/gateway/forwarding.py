@@ -17,7 +17,7 @@ from ..._protocol.errors import McpError, ToolError
 from ..._protocol.questions import InputRequired
 from ...client._errors import McpAuthRequired, McpClientError, McpProtocolError, McpTimeout
 from ...client._relay import Exchange
-from .declarations import PROTOCOL_META
+from .runners import PROTOCOL_META
 from .session import Session
 
 _MAX_HELD = 64  # Calls of one caller to one server that wait for answers. One more cancels the oldest.

@@ -11,8 +11,7 @@ from weakref import WeakSet
 import anyio
 
 from ..._call.call import Call
-from ..._call.server import Server
-from ..._catalog.declarations import Declaration
+from ..._catalog.declaration import Declaration
 from ..._features.subscriptions.subscription import list_address, resource_address
 from ..._log import logger
 from ..._protocol.codec import JsonObject
@@ -50,7 +49,7 @@ class Session:
         self.used = time.monotonic()
         self._name = name
         self._declare = declare
-        self._server: Server = call.server
+        self._server = call.server
         self._caller = call.caller
         self._first_wait_ends = self.used + LIST_WAIT
         self._waiting = 0

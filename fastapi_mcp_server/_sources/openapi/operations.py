@@ -1,16 +1,14 @@
 """What an operation takes and gives, read from the document. Raises `ValueError` for one that cannot be a tool."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import Any
 
 from ..._protocol.codec import JsonObject
-from ..routes.signature import FILE_HELP, is_json
+from ..http import FILE_HELP, FORM, MULTIPART, VARIABLE, Input, Operation, is_json
 from .document import Document
 from .schemas import FILE, Schemas
 
-FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
-VARIABLE = re.compile(r"{([^{}]*)}")
 _STYLES: dict[str, tuple[str, ...]] = {
     "path": ("simple", "label", "matrix"),
     "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
@@ -18,39 +16,19 @@ _STYLES: dict[str, tuple[str, ...]] = {
 _OWN_HEADERS = ("accept", "authorization", "content-type", "content-length", "host", "transfer-encoding")
 
 
-@dataclass(frozen=True)
-class Input:
-    place: str
-    """`"path"`, `"query"`, `"field"` (of the body) or `"body"` (all of it)."""
-    name: str
-    """As the request spells it."""
-    spec: JsonObject
-    """The parameter, or the field's `encoding`, for its `style` and `explode`."""
-    is_file: bool = False
-
-
 @dataclass
-class Operation:
-    method: str
-    path: str
-    query: str
-    inputs: dict[str, Input] = field(default_factory=dict)
-    """By the argument's name."""
+class DocumentedOperation(Operation):
+    """With the schemas that a route has as Python types."""
+
     schema: JsonObject = field(default_factory=lambda: {"type": "object", "properties": {}})
+    output: JsonObject = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     """Required headers for which the document gives the value."""
-    media_type: str = ""
-    needs_body: bool = False
-    output: JsonObject = field(default_factory=dict)
 
-    def add(self, item: Input, schema: JsonObject, *, required: bool) -> None:
-        """Where two inputs have one name, the later is told apart by its place: `id` and `body_id`."""
-        name = item.name
-        while name in self.inputs:
-            name = f"{'body' if item.place == 'field' else item.place}_{name}"
+    def add_argument(self, item: Input, schema: JsonObject, *, required: bool) -> None:
         if item.is_file:
             schema = {**schema, "description": f"{schema.get('description', '')} {FILE_HELP}".lstrip()}
-        self.inputs[name], self.schema["properties"][name] = item, schema
+        self.schema["properties"][name := self.add(item)] = schema
         if required:
             self.schema.setdefault("required", []).append(name)
 
@@ -62,12 +40,12 @@ class OperationReader:
         self._has_credentials = has_credentials
         self._keys: Collection[str] = set(document.query_keys())
 
-    def read(self, method: str, path: str, path_item: JsonObject, spec: JsonObject) -> Operation:
+    def read(self, method: str, path: str, path_item: JsonObject, spec: JsonObject) -> DocumentedOperation:
         # Some documents tell the operations on one path apart with a fragment or a fixed query.
         path, _, query = path.partition("#")[0].partition("?")
         if not path.startswith("/") or "{" in query or ".." in path.split("/"):
             raise ValueError("its path must begin with '/', and hold no '..' and no variable after a '?'")
-        operation = Operation(method, path, query)
+        operation = DocumentedOperation(method, path, query)
         listed = map(self._document.resolve, [*(path_item.get("parameters") or ()), *(spec.get("parameters") or ())])
         parameters = {(parameter["in"], parameter["name"]): parameter for parameter in listed}
         for name in dict.fromkeys(VARIABLE.findall(path)):
@@ -85,16 +63,18 @@ class OperationReader:
         self._response(operation, spec.get("responses") or {})
         return operation
 
-    def _parameter(self, operation: Operation, place: str, name: str, spec: JsonObject) -> None:
+    def _parameter(self, operation: DocumentedOperation, place: Any, name: str, spec: JsonObject) -> None:
         if "style" in spec and spec["style"] not in _STYLES[place]:
             raise ValueError(f"its {place} parameter {name!r} has the style {spec['style']!r}")
         described = next(iter(spec["content"].values())) if spec.get("content") else spec
         schema = self._schemas.convert(described.get("schema"))
         if isinstance(spec.get("description"), str):
             schema = {**schema, "description": spec["description"]}
-        operation.add(Input(place, name, spec), schema, required=place == "path" or spec.get("required") is True)
+        operation.add_argument(
+            Input(place, name, spec), schema, required=place == "path" or spec.get("required") is True
+        )
 
-    def _required_header(self, operation: Operation, place: str, name: str, spec: JsonObject) -> None:
+    def _required_header(self, operation: DocumentedOperation, place: str, name: str, spec: JsonObject) -> None:
         """Headers and cookies are never arguments, as on exposed routes, because they carry credentials."""
         schema = self._document.resolve(spec.get("schema") or {})
         choices = schema.get("enum") or []
@@ -104,7 +84,7 @@ class OperationReader:
         elif not self._has_credentials:
             raise ValueError(f"it needs the {place} {name!r}, which only credentials= can give")
 
-    def _body(self, operation: Operation, spec: JsonObject) -> None:
+    def _body(self, operation: DocumentedOperation, spec: JsonObject) -> None:
         content = {kind.partition(";")[0].strip().lower(): item for kind, item in (spec.get("content") or {}).items()}
         if not content:
             return
@@ -125,9 +105,10 @@ class OperationReader:
                 item = item if isinstance(item, dict) else {}
                 encoding = (described.get("encoding") or {}).get(name) or {}
                 sent = Input("field", name, encoding, kind == MULTIPART and self._is_file(item))
-                operation.add(sent, item, required=name in schema.get("required", ()) and operation.needs_body)
+                operation.add_argument(sent, item, required=name in schema.get("required", ()) and operation.needs_body)
             if schema.get("additionalProperties", False) is not False:
                 operation.schema["additionalProperties"] = schema["additionalProperties"]
+                operation.takes_any_field = True
             return
         is_file = not is_structured and (FILE in schema or not kind.startswith("text/"))
         if not is_structured:
@@ -142,14 +123,14 @@ class OperationReader:
             for item in self._schemas.expand(branch).get("properties", {}).values()
         ):
             raise ValueError("its body is a choice between forms that hold files")
-        operation.add(Input("body", "body", {}, is_file), schema, required=operation.needs_body)
+        operation.add_argument(Input("body", "body", {}, is_file), schema, required=operation.needs_body)
 
     def _is_file(self, schema: JsonObject, depth: int = 3) -> bool:
         schema = self._schemas.expand(schema)
         inner = [each for each in (schema.get("items"), *schema.get("anyOf", ())) if isinstance(each, dict)]
         return FILE in schema or (depth > 0 and any(self._is_file(each, depth - 1) for each in inner))
 
-    def _response(self, operation: Operation, responses: JsonObject) -> None:
+    def _response(self, operation: DocumentedOperation, responses: JsonObject) -> None:
         successes = [response for status, response in responses.items() if status.startswith("2")]
         try:
             contents = [self._document.resolve(response).get("content") or {} for response in successes]

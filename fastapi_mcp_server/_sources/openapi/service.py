@@ -3,29 +3,41 @@
 import asyncio
 import glob
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from urllib.parse import quote, quote_plus, unquote, urlsplit
+from typing import Any
+from urllib.parse import quote, quote_plus, unquote, urlencode, urlsplit
 
 import httpx2
+from pydantic_core import from_json
 from starlette.responses import Response
 
 from ..._call.call import Call
 from ..._call.responses import detail_of
 from ..._call.server import Server
+from ..._catalog.handler import Runner
+from ..._fastapi import EMPTY, DependencyGraph, GraphContext, name_of
 from ..._features.telemetry.signals import carrier_for
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import ToolError
+from ..._protocol.shaping import ToolOutput
+from ..._schema.arguments import Arguments
+from ..._schema.json_schema import normalize
+from ..._schema.results import InvalidResult, Output, ResponseBody
+from ..._schema.schema_arguments import SchemaArguments
 from ...client._targets import check_headers
-from ..upstream import ServiceOptions, Upstream
-from .encoding import build_body, build_path, build_query
-from .operations import VARIABLE, Operation
+from ..encoding import build_body, build_path, build_query
+from ..http import VARIABLE, HttpOutput, Operation
+from ..upstream import Credentials, Upstream
+from .operations import DocumentedOperation
+from .schemas import validator_for
 
 _MAX_CONNECTIONS = 100
 _CONNECT_TIMEOUT = 10.0
 _MIN_SECRET = 8  # A shorter value, such as a tenant's number, would match ordinary words of an error.
+_MISFIT = "The request was carried out, but the response does not fit the service's OpenAPI document. It follows."
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
@@ -41,8 +53,15 @@ def check_base_url(url: str) -> str:
 
 
 class Service(Upstream):
-    def __init__(self, server: Server, base_url: str | None, prefix: str, options: ServiceOptions) -> None:
-        super().__init__(server, prefix, options)
+    def __init__(
+        self,
+        server: Server,
+        base_url: str | None,
+        prefix: str,
+        credentials: Credentials | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__(server, prefix, credentials, options)
         self.base_url = base_url and check_base_url(base_url)
         self.query_keys: Sequence[str] = ()
         self.paths: dict[str, list[str]] = {}
@@ -75,13 +94,13 @@ class Service(Upstream):
         response.raw_headers = [(name.lower(), value) for name, value in answer.headers.raw]
         return response
 
-    async def call(self, call: Call, operation: Operation, arguments: JsonObject) -> Response:
+    async def call(self, call: Call, operation: DocumentedOperation, arguments: JsonObject) -> Response:
         path = build_path(operation, arguments)
         self._check_route(operation, path)
         media_type, body = build_body(operation, arguments)
         credentials = await self.credentials_for(call)
         keys = {name: credentials.pop(name) for name in self.query_keys if name in credentials}
-        query = build_query(operation, arguments, keys)
+        query = "&".join(filter(None, [build_query(operation, arguments, keys), urlencode(keys, quote_via=quote)]))
         headers = httpx2.Headers({"accept": "application/json, */*;q=0.8", "user-agent": "fastapi-mcp-server"})
         for more in (operation.headers, carrier_for(call), check_headers(credentials)):
             headers.update(more)
@@ -118,6 +137,53 @@ class Service(Upstream):
             is_match = len(theirs) == len(sent) and all(map(_fits, theirs, sent))
             if is_match and [*map(_literal_length, theirs)] > [*map(_literal_length, own)]:
                 raise ToolError("These arguments give the path of another operation, so nothing was sent.")
+
+
+class OperationRunner(Runner):
+    def __init__(self, service: Service, operation: DocumentedOperation) -> None:
+        self._service, self._operation = service, operation
+        self.route = self.origin = str(operation)
+        self.providers = service.providers
+        self._schema = normalize(operation.schema, "validation")
+        try:
+            self._validator = validator_for(self._schema)
+        except ValueError as error:
+            raise ValueError(f"its schema is not valid: {str(error).splitlines()[0][:200]}") from None
+
+    def arguments(self, graph: DependencyGraph, context: GraphContext, *, text: bool) -> Arguments:
+        for item in (item for item in graph.parameters if item.name not in self._operation.inputs):
+            raise TypeError(f"parameter {item.name!r} of {name_of(item.owner)} is not an argument of the operation")
+        inner = super().arguments(graph, context, text=text)
+        return SchemaArguments(self._schema, self._validator, inner, self._operation.schema)
+
+    def output(self, response_model: Any) -> Output:
+        if response_model not in (EMPTY, None):
+            return Output(response_model)
+        return _ServiceOutput(self._operation.output if response_model else {})
+
+    async def run(self, call: Call, arguments: JsonObject, values: dict[str, Any]) -> Response:
+        return await self._service.call(call, self._operation, arguments)
+
+
+class _ServiceOutput(HttpOutput):
+    def __init__(self, outline: JsonObject) -> None:
+        super().__init__(Any)
+        if outline.get("type") in ("object", "array"):
+            self.publish(outline)
+        self._fits = validator_for(self.schema) if self.schema else None
+
+    def tool_output(self, value: Any) -> ToolOutput:
+        if not isinstance(value, ResponseBody):
+            return super().tool_output(value)
+        try:
+            output = super().tool_output(value)
+            if self._fits is None or (output.structured and self._fits.is_valid(from_json(output.structured))):
+                return output
+        except InvalidResult:
+            pass
+        # Hosts refuse a success that breaks the output schema, and the model would then not learn what happened.
+        text = value.data if isinstance(value.data, str) else f"({len(value.data)} bytes of {value.mime_type})"
+        return ToolOutput([_MISFIT, text or "(empty)"], is_error=True)
 
 
 def _redact(response: Response, credentials: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from ..._call.question_state import RoundEnded
 from ..._call.responses import ResponseError, capture, too_large
 from ..._call.threads import extra_thread
 from ..._fastapi.apps import mount_prefix, start_no_more_spans
-from ..._fastapi.operations import Operation
+from ..._fastapi.operations import DescribedRoute
 from ..._fastapi.subrequests import GATE_KEY, RoutedScope, WatchedScope, late_error, with_hidden_url
 from ..._protocol.errors import McpError, ToolError
 from ..._schema.results import InvalidResult
@@ -40,9 +40,9 @@ def _own_token(call: Call, scope: Scope) -> bytes | None:
 
 
 class SubRequest:
-    def __init__(self, call: Call, operation: Operation, body: bytes) -> None:
+    def __init__(self, call: Call, route: DescribedRoute, body: bytes) -> None:
         self._call = call
-        self._operation = operation
+        self._route = route
         self._body: bytes | None = body
         self._done = asyncio.Event()
         self._failure: BaseException | None = None
@@ -59,7 +59,7 @@ class SubRequest:
         call.cancelation.only_timeout = False
         token = _own_token(call, scope)
         scope[GATE_KEY] = partial(self._enter, 0)
-        hiding = with_hidden_url(app, mount_prefix(call.scope), self._operation.path)
+        hiding = with_hidden_url(app, mount_prefix(call.scope), self._route.path)
         try:
             with extra_thread():
                 response = await capture(hiding, scope, call.limits.max_body_bytes, self._receive)
@@ -90,12 +90,12 @@ class SubRequest:
     async def _enter(self, depth: int, router: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         """Runs before the router of each app on the way. Above the route's app, only the next mount may be chosen."""
         self._depth = depth
-        if depth == len(self._operation.mounts):
+        if depth == len(self._route.mounts):
             return await self._through(router, scope, receive, send)
 
         def chosen(endpoint: Any) -> None:
-            if self._depth == depth and endpoint is not getattr(self._operation.mounts[depth](), "app", None):
-                self._failure = self._astray()
+            if self._depth == depth and endpoint is not getattr(self._route.mounts[depth](), "app", None):
+                self._failure = self._wrong_route_error()
                 raise self._failure
 
         routed = RoutedScope({**scope, GATE_KEY: partial(self._enter, depth + 1)}, chosen)
@@ -142,7 +142,7 @@ class SubRequest:
     async def _forward(self, message: Message, send: Send) -> None:
         if message["type"] == "http.response.start":
             if not self._reached and message["status"] < 400:
-                raise self._astray()
+                raise self._wrong_route_error()
             self._started = True
             await send(message)
             # Only a response that waits before its end is a stream, and has to be interruptible.
@@ -151,7 +151,7 @@ class SubRequest:
         self._size += len(message.get("body", b""))
         if self._size > self._call.limits.max_body_bytes:
             self._failure = too_large(self._call.limits.max_body_bytes)
-            if self._operation.method != "GET":
+            if self._route.method != "GET":
                 self._failure = InvalidResult(f"{self._failure}. The route has run, so its changes may be saved")
             raise self._failure
         if message.get("more_body"):
@@ -181,17 +181,17 @@ class SubRequest:
         if self._call.cancelation.reason is not None:
             self._interruptible.cancel()
 
-    def _astray(self) -> ToolError:
+    def _wrong_route_error(self) -> ToolError:
         return ToolError("These arguments give the path of another route, so nothing was run.")
 
     def chosen(self, endpoint: Any) -> None:
-        if endpoint is not getattr(self._operation.route(), "endpoint", None):
-            raise self._astray()
+        if endpoint is not getattr(self._route.route(), "endpoint", None):
+            raise self._wrong_route_error()
 
     def entered(self, route: Any, path_names: Collection[str]) -> None:
         # One function can serve several routes, and one route several includes, each with guards of its own.
-        if route is not self._operation.route() or not self._operation.pattern.groupindex.keys() <= set(path_names):
-            raise self._astray()
+        if route is not self._route.route() or not self._route.pattern.groupindex.keys() <= set(path_names):
+            raise self._wrong_route_error()
         self._reached = True
 
     async def returned(self, error: BaseException | None) -> BaseException | None:

@@ -6,16 +6,10 @@ A stateless client gets the questions in a result, with sealed state that carrie
 import hashlib
 import json
 import time
-from collections.abc import Sequence
 from functools import partial
 
 import anyio
 
-from ..._call.call import Call, Outcome
-from ..._call.feature import Feature
-from ..._call.keys import ENVIRONMENT_VARIABLE, ForeignKey, Refused
-from ..._call.question_state import QuestionState, RoundEnded
-from ..._fastapi import DependencyGraph
 from ..._log import logger
 from ..._protocol.content import compact
 from ..._protocol.errors import (
@@ -24,35 +18,32 @@ from ..._protocol.errors import (
     ToolError,
 )
 from ..._protocol.jsonrpc import Result, optional
-from .ask import get_ask, questions_of, require_input
-from .once import claim, settle
+from ..._protocol.questions import InputRequired
+from ..call import Call
+from ..keys import ENVIRONMENT_VARIABLE, ForeignKey, Refused
+from ..question_state import QuestionState
+from .ask import questions_of, require_input
+from .once import claim
 
 _STATE_FORMAT = 1
 _ONCE_FORMAT = 2  # Adds `once_id`. A release that would not claim the answers refuses this format.
 
 
-class Questions(Feature):
-    def needs_identity(self, graphs: Sequence[DependencyGraph]) -> bool:
-        return any(get_ask in graph.calls for graph in graphs)
-
-    async def on_retry(self, call: Call) -> None:
-        if call.message.stateless:
-            await _restore(call)
-            await claim(call, questions_of(call))
-
-    async def after_questions(self, call: Call, outcome: Outcome) -> None:
-        await settle(call, questions_of(call), outcome)
-
-    async def after_pause(self, call: Call, pause: RoundEnded) -> Result | None:
-        if pause.returned is not None:
-            require_input(call, pause.returned)
-        questions = questions_of(call)
-        _count_round(questions, call.limits.max_rounds)
-        answers = await call.delivery.ask(call, questions.open, partial(_input_required, call))
-        if isinstance(answers, Result):
-            return answers
-        questions.resume(answers)
-        return None
+async def ask_client(call: Call, returned: InputRequired | None) -> Result | None:
+    """Put the open questions to the client. Returns the result that ends this request, or None to run another round."""
+    if call.parent is not None:
+        if returned is not None:
+            raise ToolError("It asks questions that only a client can answer. Call it directly.")
+        return Result(type=b"input_required")  # The parent's round ends too, and the client's call asks.
+    if returned is not None:
+        require_input(call, returned)
+    questions = questions_of(call)
+    _count_round(questions, call.limits.max_rounds)
+    answers = await call.delivery.ask(call, questions.open, partial(_input_required, call))
+    if isinstance(answers, Result):
+        return answers
+    questions.resume(answers)
+    return None
 
 
 def _count_round(questions: QuestionState, limit: int) -> None:
@@ -101,7 +92,7 @@ async def _input_required(call: Call) -> Result:
     return Result.of(compact(inputRequests=questions.open or None, requestState=state), type=b"input_required")
 
 
-async def _restore(call: Call) -> None:
+async def restore_answers(call: Call) -> None:
     """Read the state and the answers that a stateless client brought back."""
     token = optional(call.message.params, "requestState", str)
     responses = optional(call.message.params, "inputResponses", dict) or {}
@@ -136,3 +127,4 @@ async def _restore(call: Call) -> None:
         logger.info("A requestState was refused: %s.", error if isinstance(error, Refused) else type(error).__name__)
         raise McpError(INVALID_PARAMS, "Invalid requestState.") from None
     questions.resume(responses)
+    await claim(call, questions)

@@ -10,8 +10,6 @@ from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import from_json, to_json
 from starlette.requests import HTTPConnection
 
-from ..._call.call import SCOPE_KEY, Call
-from ..._call.question_state import QuestionState, Unanswered, fingerprint
 from ..._protocol import shaping
 from ..._protocol.client import missing_capabilities
 from ..._protocol.codec import JsonObject, dump
@@ -30,7 +28,9 @@ from ..._protocol.questions import (
     check_conversation,
 )
 from ..._protocol.versions import NEWEST
-from ..._schema.argument_errors import dotted
+from ..._schema.arguments import dotted
+from ..call import SCOPE_KEY, Call
+from ..question_state import QuestionState, Unanswered, fingerprint
 from .forms import form_schema
 from .once import new_once_id
 
@@ -206,12 +206,18 @@ class Asker:
 def questions_of(call: Call) -> QuestionState:
     if call.questions is None:
         declaration = call.target.declaration
-        call.questions = QuestionState(opaque=declaration is not None and declaration.opaque_state)
+        is_opaque = declaration is not None and declaration.opaque_state
+        call.questions = QuestionState(opaque=is_opaque) if call.parent is None else questions_of(call.parent)
     return call.questions
 
 
 def _check_question(call: Call, request: Mapping[str, Any]) -> None:
     """Raise unless this client may be sent this request."""
+    if writes := [*call.lineage()][-1].writes:
+        raise ToolError(
+            f"The user cannot be asked now, because the call would start again and repeat {writes[-1]}, which has "
+            "already run. Ask before the first call that changes anything."
+        )
     if request["method"] == SAMPLE:
         check_conversation((request.get("params") or {}).get("messages"))
     if not call.supports(capability := capability_for(request)):

@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 import anyio
+from mcp import types
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
@@ -13,12 +15,13 @@ from ..._cache import BoundedCache
 from ..._call import access
 from ..._call.call import Call
 from ..._call.context import CallContext
-from ..._call.feature import Feature
-from ..._call.server import Server
-from ..._catalog.declarations import Declaration, Resource
-from ..._catalog.handler import prefix_errors
+from ..._call.server import Server, Source
+from ..._catalog.declaration import Declaration
+from ..._catalog.handler import Handler, prefix_errors
+from ..._catalog.options import layered
+from ..._catalog.resources import Resource
 from ..._catalog.uri_template import MAX_URI_LENGTH, Uri
-from ..._fastapi import DependencyGraph
+from ..._fastapi import is_async
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import McpError, ToolError
@@ -27,16 +30,14 @@ from ...client import McpServerConfig
 from ...client._config import allows_tool
 from ...client._logs import keep_query_out_of_logs
 from ...client._relay import RelayClient
-from ..upstream import LIST_WAIT, ServerOptions, Upstream
-from .declarations import RemotePrompt, RemoteResource, RemoteTool, safe_name
+from ..selection import ask, returned_options
+from ..upstream import LIST_WAIT, Credentials, Upstream
 from .forwarding import failure, forward, unavailable
+from .runners import Forward, safe_name, stand_in
 from .session import Session
 
-_KINDS: Mapping[str, type[RemoteTool | RemotePrompt | RemoteResource]] = {
-    "tool": RemoteTool,
-    "prompt": RemotePrompt,
-    "resource": RemoteResource,
-}
+OptionsFor = Callable[[types.Tool], Mapping[str, Any] | None]
+
 _QUESTIONS = ("elicitation.form", "elicitation.url", "sampling", "sampling.tools", "roots")
 _MAX_CONNECTED, _MAX_PROCESSES = 256, 16  # The default of `max_sessions`, for a URL and for a command.
 _MAX_DECLARED_BYTES = 32 * 1024 * 1024  # Of the list entries whose declarations are kept for the next session.
@@ -44,9 +45,20 @@ _MAX_DECLARED_BYTES = 32 * 1024 * 1024  # Of the list entries whose declarations
 
 class IncludedServer(Upstream):
     def __init__(
-        self, server: Server, config: McpServerConfig, prefix: str, max_sessions: int | None, options: ServerOptions
+        self,
+        server: Server,
+        config: McpServerConfig,
+        prefix: str | None,
+        max_sessions: int | None,
+        credentials: Credentials | None,
+        options_for: OptionsFor | None,
+        shared: Mapping[str, Any],
     ) -> None:
-        super().__init__(server, prefix, options)
+        super().__init__(server, f"{safe_name(config.id)}__" if prefix is None else prefix, credentials, shared)
+        if safe_name(self.prefix) != self.prefix:
+            raise ValueError("prefix= can hold A-Z, a-z, 0-9, '_', '.' and '-'")
+        if not (options_for is None or callable(options_for)) or is_async(options_for or len):
+            raise TypeError("options= takes a plain function from one of the server's tools to its options")
         if config.auth != "none" and self.credentials is None:
             raise ValueError(f"it has auth={config.auth!r}, so pass credentials=, a dependency that returns the token")
         if max_sessions is not None and not (type(max_sessions) is int and max_sessions > 0):
@@ -58,15 +70,23 @@ class IncludedServer(Upstream):
         self.tasks: set[asyncio.Task[None]] = set()
         """Also those of sessions that are closing."""
         self._max_sessions = max_sessions or (_MAX_CONNECTED if config.url else _MAX_PROCESSES)
-        self._shared = server.catalog.shared
+        self._catalog = server.catalog
+        self._options_for = options_for
         self._declared: BoundedCache[bytes, list[Declaration]] = BoundedCache(_MAX_DECLARED_BYTES)
         entry = {"name": f"{config.id}.unlisted", "inputSchema": {"type": "object"}, "uri": "unlisted:"}
-        self.unreachable = {kind: make(entry, self, self._shared, self._unreachable) for kind, make in _KINDS.items()}
-        """Stand for any name or URI while the server has not listed its own, so that access is checked."""
-        self.unlisted = RemoteResource(entry, self, self._shared, self._forward)
+        kinds = ("tool", "prompt", "resource")
+        self.unreachable = {kind: self._stand_in(kind, entry, {}, self._unreachable) for kind in kinds}
+        """Placeholders used while the server is unreachable, so that scopes are still checked."""
+        self.unlisted = self._stand_in("resource", entry, {}, self._forward)
         """Stands for a resource that the server has but does not list, such as a view or a link in a result."""
-        if safe_name(prefix) != prefix:
-            raise ValueError("prefix= can hold A-Z, a-z, 0-9, '_', '.' and '-'")
+
+    def _stand_in(self, kind: str, entry: JsonObject, own: Mapping[str, Any], forward: Forward) -> Declaration:
+        options = layered(self.shared, own)
+        if forward == self._unreachable:  # The call will fail, so there is nothing to confirm or to run later.
+            options |= {"confirm": False, "task": False}
+        elif self.config.approval == "always":
+            options["confirm"] = options.get("confirm") or True
+        return self._catalog.admit(stand_in(kind, entry, self.prefix, options, forward, self.providers))
 
     def _declare(self, kind: str, entry: JsonObject) -> Declaration | None:
         """Equal entries share a declaration, which holds nothing of a caller."""
@@ -76,8 +96,11 @@ class IncludedServer(Upstream):
             try:
                 dump(entry)  # Raises for NaN, which would break every list that held it.
                 if kind != "tool" or allows_tool(self.config, entry["name"]):
-                    found.append(_KINDS[kind](entry, self, self._shared, self._forward))
-            except (TypeError, ValueError, AttributeError, LookupError, RecursionError) as error:
+                    options_for, own = self._options_for if kind == "tool" else None, {}
+                    if options_for is not None:
+                        own = returned_options(ask("options", options_for, types.Tool.model_validate(entry)))
+                    found.append(self._stand_in(kind, entry, own, self._forward))
+            except Exception as error:  # Also from `options=`: without its options, a tool could lack its guards.
                 logger.warning("The %s %r of the server %r is left out: %s", kind, entry["name"], self.config.id, error)
             self._declared.put(key, found, size=len(key) + 1024)
         return found[0] if found else None
@@ -128,14 +151,14 @@ class IncludedServer(Upstream):
         raise unavailable(call, self.config.id, (await self.session(call)).error)
 
 
-class Gateway(Feature):
-    def __init__(self, server: Server) -> None:
-        self._server = server
+class Gateway(Source):
+    needs_identity = True
+
+    def __init__(self) -> None:
         self._included: list[IncludedServer] = []
 
-    def include(
-        self, config: McpServerConfig, prefix: str | None, max_sessions: int | None, options: ServerOptions
-    ) -> None:
+    def include(self, server: Server, config: McpServerConfig, *settings: Any) -> None:
+        """`settings` are the other arguments of `IncludedServer`."""
         if not isinstance(config, McpServerConfig):
             raise TypeError("mcp.include_server takes an McpServerConfig, as in McpServerConfig(id='crm', url=...).")
         if not config.enabled:
@@ -143,23 +166,16 @@ class Gateway(Feature):
         with prefix_errors(f"The included server {config.id!r}"):
             if any(other.config.id == config.id for other in self._included):
                 raise ValueError("another has the same id")
-            default = safe_name(config.id)
-            prefix = f"{default}__" if prefix is None else prefix
-            included = IncludedServer(self._server, config, prefix, max_sessions, options)
-        self._included.append(included)
-        # So that start-up checks, OAuth metadata and rate limits know of the server's options.
-        tool, catalog = included.unreachable["tool"], self._server.catalog
-        catalog.hooks[f"server {config.id}"] = tool
-        if included.credentials:
-            catalog.hooks[f"credentials {config.id}"] = included.credentials
-        catalog.on_change(tool)
-        self._server.use(self)
+            self._included.append(included := IncludedServer(server, config, *settings))
+        server.use(self)
+        server.catalog.changed(included.unreachable["tool"])
+
+    def handlers(self) -> Iterator[Handler]:
+        for included in self._included:
+            yield from included.unreachable["tool"].handlers()
 
     def capabilities(self) -> JsonObject:
         return {name: {} for name in ("tools", "prompts", "resources", "completions", "logging")}
-
-    def needs_identity(self, graphs: Sequence[DependencyGraph]) -> bool:
-        return True
 
     async def close(self) -> None:
         loop = asyncio.get_running_loop()

@@ -4,9 +4,11 @@ import asyncio
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from contextvars import Context
+from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
@@ -16,55 +18,48 @@ import anyio
 import httpx2
 
 from ..._call.call import Call
-from ..._call.feature import Feature
-from ..._call.server import Server
-from ..._catalog.declarations import Declaration, Tool
-from ..._catalog.handler import prefix_errors
+from ..._call.server import Server, Source
+from ..._catalog.declaration import Declaration
+from ..._catalog.handler import Handler, prefix_errors
+from ..._catalog.options import layered
+from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute
-from ..._fastapi.operations import tag_name
 from ..._log import logger
 from ..._protocol.codec import JsonObject
-from ..._protocol.content import compact
 from ...client._logs import keep_query_out_of_logs
-from ..route_info import RouteInfo
-from ..routes.matching import ByRules
-from ..routes.tool import hints_for
-from ..upstream import LIST_WAIT, RETRY_RANGE, ServiceOptions, checked_scopes, shortened
+from ..http import tool_defaults
+from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
+from ..upstream import LIST_WAIT, RETRY_RANGE
 from .document import MAX_DOCUMENT_BYTES, METHODS, Document, parse
 from .operations import OperationReader
-from .service import Service, check_base_url
-from .tool import OperationTool
+from .service import OperationRunner, Service, check_base_url
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
-Source = Mapping[str, Any] | str | os.PathLike[str]
+
+@dataclass(frozen=True, eq=False)
+class _Listed:
+    info: RouteInfo
+    path_item: JsonObject
+    spec: JsonObject
 
 
-def expose(
-    server: Server, source: Source, base_url: str | None, rules: ByRules, options: ServiceOptions
-) -> Mapping[str, str]:
-    with prefix_errors("mcp.expose_openapi"):
-        if any(map(callable, rules.exclude)):
-            raise TypeError("exclude= takes tags and operationIds")
-        feature = OpenApi(server, Service(server, base_url, rules.prefix, options), rules)
-    feature.load(source)
-    return feature.left_out
-
-
-class OpenApi(Feature):
+class OpenApi(Source):
     """One document. One at a URL is fetched in the background, so that a service that is down delays nothing."""
 
-    def __init__(self, server: Server, service: Service, rules: ByRules) -> None:
-        self._server = server
+    def __init__(self, server: Server, service: Service, selection: Selection) -> None:
+        if any(map(callable, selection.exclude)):
+            raise TypeError("exclude= takes tags and operationIds")
+        self._catalog = server.catalog
         self._service = service
-        self._rules = rules
+        self._selection = selection
         self._url: str | None = None
         """Set until the document has been fetched."""
         self._fetching: asyncio.Task[None] | None = None
         self._label = "The OpenAPI document"
         self.left_out: dict[str, str] = {}
 
-    def load(self, source: Source) -> None:
+    def load(self, source: Mapping[str, Any] | str | os.PathLike[str]) -> None:
         if isinstance(source, str) and source.lower().startswith(("http://", "https://")):
             self._url = source
             keep_query_out_of_logs(source)
@@ -77,65 +72,65 @@ class OpenApi(Feature):
             self._add(tools)
         else:
             raise TypeError("mcp.expose_openapi takes a dict, the path of a JSON or YAML file, or a URL.")
-        if self._service.credentials:  # So that start-up checks and OAuth metadata know of the dependency.
-            self._server.catalog.hooks[f"credentials {id(self)}"] = self._service.credentials
-        self._server.use(self)
 
-    def _add(self, tools: Sequence[OperationTool]) -> None:
+    def handlers(self) -> Iterator[Handler]:
+        return iter(self._service.providers)
+
+    def _add(self, tools: Sequence[Tool]) -> None:
         for tool in tools:
             try:
-                self._server.catalog.add(tool)
+                self._catalog.insert(tool)
             except ValueError as error:
-                self._leave_out(str(tool.route), error)
+                self._leave_out(str(tool.runner.route), error)
 
     def _leave_out(self, what: str, error: Exception) -> None:
         is_explained = isinstance(error, ValueError | TypeError)
         self.left_out[what] = str(error).rstrip(".") if is_explained else f"its description is malformed ({error!r})"
         logger.warning("%s: %s is left out: %s.", self._label, what, self.left_out[what])
 
-    def _tools(self, document: Document) -> Iterator[OperationTool]:
-        service, rules = self._service, self._rules
+    def _tools(self, document: Document) -> Iterator[Tool]:
+        service, selection = self._service, self._selection
         service.base_url = service.base_url or self._base_url(document)
         keep_query_out_of_logs(service.base_url)
         service.query_keys = list(document.query_keys())
         operations = list(self._operations(document))
         service.paths = {}
-        for info, *_ in operations:
-            service.paths.setdefault(info.method, []).append(re.split("[?#]", info.path)[0])
-        tags = {tag for info, *_ in operations for tag in info.tags}
-        wanted = None if rules.tags is None else set(map(tag_name, rules.tags))
-        excluded = {tag_name(each) for each in rules.exclude if isinstance(each, str | Enum)}
-        for tag in (wanted or set()) - tags:
-            raise ValueError(f"no operation has the tag {tag!r}. The tags are {sorted(tags)}")
-        for name in excluded - tags - {info.operation_id for info, *_ in operations}:
-            raise ValueError(f"exclude= names {name!r}, which is neither a tag nor an operationId")
-        chosen = [
-            (info, path_item, spec)
-            for info, path_item, spec in operations
-            if (wanted is None or wanted & info.tags)
-            and excluded.isdisjoint({info.operation_id, *info.tags})
-            and rules.accepts(info)
-        ]
-        if not chosen:
-            raise ValueError("no operation passes all of tags=, where= and exclude=" if operations else "it is empty")
-        reader = OperationReader(document, has_credentials=service.credentials is not None)
-        for info, path_item, spec in chosen:
-            own = dict(rules.options_for(info))
-            scopes = checked_scopes(own.pop("scopes", None), has_auth=self._server.settings.has_auth)
-            own["name"] = shortened(service.prefix + own.get("name", info.name))
-            described = compact(title=_text(spec.get("summary")), description=_text(spec.get("description")))
-            defaults = {**hints_for(info.method), "description": described.get("title"), **described}
-            shared = Tool.merge(self._server.catalog.shared, service.shared)
-            options = Tool.merge(shared, {**defaults, "tags": sorted(info.tags), **own})
-            if own.keys() != {"name"} or own["name"] != info.name:
-                Tool(lambda: None, options)  # A wrong option is the application's mistake, and stops its start.
+        for each in operations:
+            service.paths.setdefault(each.info.method, []).append(re.split("[?#]", each.info.path)[0])
+        if not operations:
+            raise ValueError("it is empty")
+
+        def named(selector: Selector) -> list[_Listed]:
+            assert isinstance(selector, str | Enum)
+            return with_tag(selector, operations)
+
+        excluded = set()
+        for selector in selection.exclude:
+            excluded |= (own := {each for each in operations if each.info.operation_id == selector})
             try:
-                operation = reader.read(info.method, info.path, path_item, spec)
-                yield OperationTool(service, operation, options, service.scopes | scopes)
+                excluded.update(named(selector))
+            except NoMatch:
+                if not own:
+                    raise ValueError(
+                        f"exclude= names {selector!r}, which is neither a tag nor an operationId"
+                    ) from None
+        reader = OperationReader(document, has_credentials=service.credentials is not None)
+        picked = selection.pick(operations, excluded, named)
+        for name, count in Counter(own["name"] for _, own in picked).items():
+            if count > 1:
+                raise ValueError(f"options= gives {count} operations the name {name!r}")
+        for each, own_options in picked:
+            info, summary, description = each.info, _text(each.spec.get("summary")), _text(each.spec.get("description"))
+            defaults = tool_defaults(info.method, info.path, info.name, summary, description)
+            options = layered(service.shared, {"tags": tuple(sorted(info.tags)), **own_options})
+            try:
+                runner = OperationRunner(service, reader.read(info.method, info.path, each.path_item, each.spec))
             except _MALFORMED as error:
                 self._leave_out(f"{info.method} {info.path}", error)
+            else:  # A wrong option is the application's mistake, and stops its start.
+                yield self._catalog.admit(Tool.of(runner, {**defaults, **options}))
 
-    def _operations(self, document: Document) -> Iterator[tuple[RouteInfo, JsonObject, JsonObject]]:
+    def _operations(self, document: Document) -> Iterator[_Listed]:
         for path, item in document.root["paths"].items():
             try:
                 item = {} if path.startswith("x-") else document.resolve(item)
@@ -149,11 +144,8 @@ class OpenApi(Feature):
                     words = id_ if id_ and id_.isascii() else f"{method.lower()}{path}"
                     name = re.sub(r"[^A-Za-z0-9_-]+", "_", words).strip("_") or method
                     tags = frozenset(map(str, spec.get("tags") or ()))
-                    yield (
-                        RouteInfo(method=method.upper(), path=path, name=name, operation_id=id_, tags=tags),
-                        item,
-                        spec,
-                    )
+                    info = RouteInfo(method=method.upper(), path=path, name=name, operation_id=id_, tags=tags)
+                    yield _Listed(info, item, spec)
                 except _MALFORMED as error:
                     self._leave_out(f"{method.upper()} {path}", error)
 
@@ -214,7 +206,7 @@ class OpenApi(Feature):
             await asyncio.sleep(delay if self._url else 0)
             delay = min(delay * 2, RETRY_RANGE[1])
 
-    def _read(self, data: bytes) -> list[OperationTool]:
+    def _read(self, data: bytes) -> list[Tool]:
         return list(self._tools(Document(parse(data))))
 
 

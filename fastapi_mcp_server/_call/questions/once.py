@@ -8,12 +8,12 @@ taking a token is what every backend does atomically. So a claim that is never s
 import secrets
 from contextlib import suppress
 
-from ..._call.call import Call, Outcome
-from ..._call.cancelation import Canceled
-from ..._call.question_state import QuestionState
 from ..._log import logger
 from ..._protocol.errors import Rejection, ToolError
 from ..._protocol.jsonrpc import Result
+from ..call import Call, Outcome
+from ..cancelation import Canceled
+from ..question_state import QuestionState
 
 _FIELD = "state"
 _CHECK = "Check whether it took effect before you make the call anew."

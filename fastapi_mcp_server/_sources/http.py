@@ -1,0 +1,92 @@
+"""An HTTP operation, whether a route of the app or another service's: its defaults as a tool, and its results."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from .._protocol.codec import JsonObject, dump
+from .._protocol.content import compact
+from .._protocol.shaping import ToolOutput
+from .._schema.results import UNDECLARED, InvalidResult, Output, ResponseBody
+
+FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
+VARIABLE = re.compile(r"{([^{}]*)}")
+FILE_HELP = "A file, as base64. To give its type and name, begin with data:image/png;name=a.png;base64,"
+
+_HINTS: dict[str, Mapping[str, bool]] = {
+    **{method: {"read_only": True} for method in ("GET", "HEAD", "OPTIONS", "QUERY")},
+    "PUT": {"read_only": False, "idempotent": True},
+    "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
+}
+
+
+@dataclass(frozen=True)
+class Input:
+    """One value of a request."""
+
+    place: Literal["path", "query", "field", "body"]
+    """A `"field"` is one of a form or of a JSON object. `"body"` is the whole body."""
+    name: str
+    """As the request spells it."""
+    spec: JsonObject = field(default_factory=dict)
+    """OpenAPI's parameter, or a field's `encoding`, for its `style` and `explode`."""
+    is_file: bool = False
+
+
+@dataclass
+class Operation:
+    method: str
+    path: str
+    query: str = ""
+    """A query that is part of the operation's address, as in `/api?action=read`."""
+    inputs: dict[str, Input] = field(default_factory=dict)
+    """By the argument's name."""
+    media_type: str = ""
+    needs_body: bool = False
+    takes_any_field: bool = False
+    is_fastapi: bool = False
+    """FastAPI reads an object in a query or a form as JSON, and its own router decides what fits a path."""
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+    def add(self, item: Input, reserved: Mapping[str, Any] = {}) -> str:
+        """Returns the argument's name. Of two inputs with one name, the later is told apart: `id` and `body_id`."""
+        name, is_form = item.name, self.is_fastapi and self.media_type in (FORM, MULTIPART)
+        while name in self.inputs or (name != item.name and name in reserved):
+            name = f"{item.place if item.place != 'field' else 'form' if is_form else 'body'}_{name}"
+        self.inputs[name] = item
+        return name
+
+
+def tool_defaults(method: str, path: str, name: str, summary: str | None, description: str | None) -> dict[str, Any]:
+    """The options that an operation has by itself. One with no text is described by its summary, method and path."""
+    if not description:
+        words = summary or re.sub(r"[_\W]+", " ", name).strip().capitalize()
+        description = f"{words.rstrip('.')} ({method} {path})"
+    return {**_HINTS.get(method, {"read_only": False}), **compact(title=summary, description=description)}
+
+
+def is_json(media_type: str) -> bool:
+    return media_type == "application/json" or media_type.endswith("+json")
+
+
+class HttpOutput(Output):
+    """Passes on a response's JSON without validating it. A model's JSON is not always valid input to that model."""
+
+    def tool_output(self, value: Any) -> ToolOutput:
+        if not isinstance(value, ResponseBody):
+            return super().tool_output(value)  # An interceptor's own value.
+        if not value.data or not is_json(value.mime_type or ""):
+            return UNDECLARED.tool_output(value)
+        try:
+            parsed = from_json(value.data, allow_inf_nan=False)
+            text = dump(parsed)
+        except ValueError:
+            raise InvalidResult("the response is not valid JSON") from None
+        if self.schema is None and isinstance(parsed, str | None):
+            return UNDECLARED.tool_output(parsed)
+        return self._structured(text)

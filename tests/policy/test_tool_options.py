@@ -1,0 +1,319 @@
+"""`scopes`, `arguments`, `confirm`, `internal` and `response_model`, for every source of tools."""
+
+import json
+from typing import Annotated
+
+import pytest
+from fastapi import Depends, HTTPException, Security
+from mcp import types
+from pydantic import BaseModel
+
+from fastapi_mcp_server import Argument
+from fastapi_mcp_server.auth import Identity
+from fastapi_mcp_server.client import McpServerConfig
+from tests.support.callers import who
+from tests.support.questions import EVERYTHING, YES, User, accept, answered
+from tests.support.sources import NOTE, SAVED, listed, only, refuse, report, save
+
+pytestmark = pytest.mark.anyio
+DECLARED_HERE = ("function", "route", "openapi")
+"""The sources whose tools are known at start-up."""
+
+
+async def own_folder(caller: Annotated[Identity, Depends(who)]):
+    return f"of-{caller.subject}"
+
+
+async def schema_of(client, name="save"):
+    return (await listed(client))[name]["inputSchema"]
+
+
+async def test_scopes_add_to_those_of_dependencies(bench):
+    bench.offer(save, scopes=["write"], dependencies=[Security(who, scopes=["notes"])])
+    async with bench.connect() as client:
+        for held in ("write", "notes"):
+            reply = await client.call_tool("save", NOTE, headers={"scopes": held})
+            assert (reply.status_code, sorted(reply.error["data"]["requiredScopes"])) == (403, ["notes", "write"])
+        assert (await client.call_tool("save", NOTE, headers={"scopes": "notes write"})).structured == SAVED
+    assert bench.reached == [SAVED]
+
+
+@only(*DECLARED_HERE)
+async def test_scopes_that_nothing_can_check_fail_at_start_up(bench):
+    bench.configure(auth=None)
+    with pytest.raises(ValueError, match="auth"):
+        bench.offer(save, scopes=["write"])
+        async with bench.connect():
+            pass
+
+
+@only(*DECLARED_HERE)
+@pytest.mark.parametrize(
+    ("options", "named"),
+    [
+        ({"scopes": "write"}, "scopes"),
+        ({"arguments": {"colour": Argument(description="A typo.")}}, "colour"),
+        ({"arguments": {"text": Argument(name="color")}}, "color"),
+        ({"arguments": {"text": Argument(name="same"), "color": Argument(name="same")}}, "same"),
+        ({"confirm": "yes"}, "confirm"),
+        ({"confrim": True}, "confrim"),
+    ],
+)
+async def test_a_wrong_option_fails_at_start_up_and_is_named(bench, options, named):
+    with pytest.raises((TypeError, ValueError), match=named):
+        bench.offer(save, **options)
+        async with bench.connect():
+            pass
+
+
+@only("server")
+async def test_an_included_tool_that_lacks_a_fixed_argument_is_logged_and_not_offered(bench, caplog):
+    bench.offer(save, arguments={"tenant": Argument(value="acme")})
+    async with bench.connect() as client:
+        assert await listed(client) == {}
+        assert (await client.call_tool("save", NOTE)).error
+    assert "tenant" in caplog.text and bench.reached == []
+
+
+async def test_arguments_are_renamed_and_described(bench):
+    names = {"folder": "notebook", "text": "words", "color": "ink"}  # In a route's path, body and query.
+    arguments = {old: Argument(name=new, description=f"The {new}.") for old, new in names.items()}
+    bench.offer(save, arguments=arguments)
+    async with bench.connect() as client:
+        schema = await schema_of(client)
+        assert schema["properties"].keys() == {*names.values(), "copies"}
+        assert sorted(schema["required"]) == ["notebook", "words"]
+        assert schema["properties"]["ink"] == {"type": "string", "default": "red", "description": "The ink."}
+        await client.call_tool("save", {"notebook": "home", "words": "Buy tea", "ink": "blue"})
+        assert (await client.call_tool("save", NOTE)).is_error
+    assert bench.reached == [{**SAVED, "color": "blue"}]
+
+
+async def test_two_arguments_can_swap_names(bench):
+    bench.offer(save, arguments={"folder": Argument(name="text"), "text": Argument(name="folder")})
+    async with bench.connect() as client:
+        await client.call_tool("save", {"text": "home", "folder": "Buy tea"})
+    assert bench.reached == [SAVED]
+
+
+async def test_errors_use_the_published_names(bench):
+    bench.offer(save, arguments={"folder": Argument(name="notebook"), "copies": Argument(name="amount")})
+    async with bench.connect() as client:
+        reply = await client.call_tool("save", {"text": "Buy tea", "amount": "many"})
+    assert reply.is_error and "notebook" in reply.text and "amount" in reply.text
+    assert "folder" not in reply.text and "copies" not in reply.text
+    assert bench.reached == []
+
+
+async def test_another_default_is_published_and_sent(bench):
+    bench.offer(save, arguments={"folder": Argument(default="inbox"), "copies": Argument(name="amount", default=3)})
+    async with bench.connect() as client:
+        schema = await schema_of(client)
+        assert [schema["properties"][name]["default"] for name in ("folder", "amount")] == ["inbox", 3]
+        assert schema["required"] == ["text"]
+        await client.call_tool("save", {"text": "Buy tea"})
+        await client.call_tool("save", {**NOTE, "amount": 0})
+    assert bench.reached == [{**SAVED, "folder": "inbox", "copies": 3}, {**SAVED, "copies": 0}]
+
+
+async def test_fixed_arguments_are_sent_and_are_in_no_schema(bench):
+    fixed = {"folder": "inbox", "copies": 0, "color": "green"}
+    bench.configure(tool_search=True)
+    bench.offer(save, pinned=True, arguments={name: Argument(value=value) for name, value in fixed.items()})
+    async with bench.connect() as client:
+        schema = await schema_of(client)
+        assert ([*schema["properties"]], schema["required"]) == (["text"], ["text"])
+        assert "green" not in (await client.call_tool("describe_tool", {"name": "save"})).text
+        assert "color" not in (await client.call_tool("save", {})).text
+        await client.call_tool("save", {"text": "Buy tea"})
+    assert bench.reached == [{"text": "Buy tea", **fixed}]
+
+
+@pytest.mark.parametrize("value", ["of-ada", Depends(own_folder)], ids=["constant", "dependency"])
+async def test_no_caller_can_set_a_fixed_argument(bench, value):
+    bench.configure(tool_search=True)
+    bench.offer(save, arguments={"folder": Argument(value=value), "copies": Argument(value=1)})
+    attempts = [
+        {"text": "Buy tea"},
+        {"text": "Buy tea", "folder": "of-bob", "copies": 9},
+        {"text": "Buy tea", "Folder": "of-bob", "COPIES": 9},
+        {"text": "Buy tea", "folder": None},
+        {"arguments": {"text": "Buy tea", "folder": "of-bob"}},
+        {"body": {"text": "Buy tea", "copies": 9}},
+    ]
+    async with bench.connect() as client:
+        for sent in attempts:
+            await client.call_tool("save", sent)
+            await client.call_tool("call_tool", {"name": "save", "arguments": sent})
+    assert len(bench.reached) >= 2
+    assert bench.reached == [{**SAVED, "folder": "of-ada"}] * len(bench.reached)
+
+
+async def test_a_dependency_fixes_an_argument_for_each_caller(bench):
+    bench.offer(save, arguments={"folder": Argument(value=Depends(own_folder))})
+    async with bench.connect() as client:
+        assert "folder" not in (await schema_of(client))["properties"]
+        for user in ("ada", "bob"):
+            await client.call_tool("save", {"text": "Buy tea"}, headers={"user": user})
+    assert bench.reached == [{**SAVED, "folder": "of-ada"}, {**SAVED, "folder": "of-bob"}]
+
+
+async def test_the_dependency_of_an_argument_can_refuse_the_call_and_require_a_scope(bench):
+    async def no_folder():
+        raise HTTPException(409, "You have no folder.")
+
+    bench.offer(save, arguments={"folder": Argument(value=Depends(no_folder))})
+    bench.offer(report, arguments={"size": Argument(value=Security(lambda: 1, scopes=["reports"]))})
+    async with bench.connect() as client:
+        assert "You have no folder." in (await client.call_tool("save", {"text": "Buy tea"})).text
+        assert (await client.call_tool("report")).status_code == 403
+    assert bench.reached == []
+
+
+async def test_the_user_confirms_first_and_sees_the_title_and_the_arguments(bench, era):
+    def user(question):
+        bench.reached.append(question["params"]["message"])
+        return YES
+
+    bench.offer(save, title="File a note", confirm=True, arguments={"folder": Argument(name="notebook")})
+    async with bench.connect(protocol_version=era, answer=user) as client:
+        assert (await client.call_tool("save", {"notebook": "home", "text": "Buy tea"})).structured == SAVED
+    message, *rest = bench.reached
+    assert [part for part in ("File a note", "notebook", "home", "Buy tea") if part not in message] == []
+    assert rest == [SAVED]
+
+
+async def test_only_a_yes_runs_the_tool(bench, era):
+    answers = [{"action": "decline"}, {"action": "cancel"}, accept(confirm=False)]
+    bench.offer(save, confirm=True)
+    async with bench.connect(protocol_version=era, answer=(user := User(*answers))) as client:
+        assert [(await client.call_tool("save", NOTE)).is_error for _ in answers] == [True] * 3
+    assert (len(user.questions), bench.reached) == (3, [])
+
+
+async def test_a_client_that_cannot_ask_cannot_call(bench, era):
+    bench.offer(save, confirm=True)
+    async with bench.connect(protocol_version=era) as client:
+        reply = await client.call_tool("save", NOTE)
+    assert (reply.error or reply.is_error) and b"elicitation" in reply.body
+    assert bench.reached == []
+
+
+async def test_a_function_words_the_question(bench, era):
+    bench.offer(save, confirm=lambda arguments: f"Put {arguments['text']!r} in {arguments['folder']}?")
+    async with bench.connect(protocol_version=era, answer=(user := User(YES))) as client:
+        assert (await client.call_tool("save", NOTE)).structured == SAVED
+    assert user.messages == ["Put 'Buy tea' in home?"]
+
+
+async def test_a_confirmation_is_used_once_and_only_for_its_own_arguments(bench):
+    bench.offer(save, confirm=True)
+    async with bench.connect(capabilities=EVERYTHING) as client:
+        final = await answered(client, "save", arguments=NOTE)
+        await client.request("tools/call", {**final, "arguments": {**NOTE, "copies": 99}})
+        await client.request("tools/call", final, headers={"user": "bob"})
+        assert bench.reached == []
+        assert (await client.request("tools/call", final)).structured == SAVED
+        assert (await client.request("tools/call", final)).is_error
+    assert bench.reached == [SAVED]
+
+
+async def test_nobody_is_asked_about_a_call_that_is_refused_anyway(bench):
+    bench.offer(save, confirm=True, scopes=["write"])
+    async with bench.connect(answer=(user := User(YES))) as client:
+        assert (await client.call_tool("save", NOTE)).status_code == 403
+    assert user.questions == []
+
+
+@only(*DECLARED_HERE)
+async def test_nobody_is_asked_about_invalid_arguments(bench):
+    bench.offer(save, confirm=True)
+    async with bench.connect(answer=(user := User(YES))) as client:
+        assert (await client.call_tool("save", {"folder": "home"})).is_error
+    assert user.questions == []
+
+
+async def test_a_call_through_search_is_confirmed_too(bench):
+    bench.configure(tool_search=True)
+    bench.offer(save, confirm=True)
+    async with bench.connect(answer=User({"action": "decline"}, YES)) as client:
+        for expected in ([], [SAVED]):
+            await client.call_tool("call_tool", {"name": "save", "arguments": NOTE})
+            assert bench.reached == expected
+
+
+async def test_an_internal_tool_answers_as_one_that_was_never_declared(bench, era):
+    bench.offer(save, internal=True, scopes=["write"])
+    bench.offer(report)
+    async with bench.connect(protocol_version=era) as client:
+        assert [*await listed(client)] == ["report"]
+        internal, absent = [(await client.call_tool(name, NOTE)).error for name in ("save", "gone")]
+        assert internal == {**absent, "message": absent["message"].replace("gone", "save")}
+        assert b"'save'" not in (await client.call_tool("saev", NOTE)).body
+    assert bench.reached == []
+
+
+async def test_search_knows_nothing_of_an_internal_tool(bench):
+    bench.configure(tool_search=True)
+    bench.offer(report, internal=True)
+    async with bench.connect() as client:
+        assert (await client.call_tool("search_tools", {"query": "yearly report"})).structured["tools"] == []
+        for door in ("describe_tool", "call_tool", "call_read_only_tool"):
+            assert (await client.call_tool(door, {"name": "report"})).is_error
+        assert "report" not in (await client.call_tool("call_tool", {"name": "reprot"})).text
+    assert bench.reached == []
+
+
+class Receipt(BaseModel):
+    folder: str
+    copies: int
+
+
+async def test_a_response_model_narrows_the_schema_the_result_and_its_text(bench, era):
+    bench.offer(save, response_model=Receipt)
+    async with bench.connect(protocol_version=era) as client:
+        assert (await listed(client))["save"]["outputSchema"]["properties"].keys() == {"folder", "copies"}
+        reply = await client.call_tool("save", NOTE)
+    assert reply.structured == json.loads(reply.text) == {"folder": "home", "copies": 1}
+    assert b"Buy tea" not in reply.body
+
+
+async def test_a_response_model_leaves_an_error_as_it_is(bench):
+    bench.offer(refuse, response_model=Receipt)
+    async with bench.connect() as client:
+        reply = await client.call_tool("refuse")
+    assert reply.is_error and "The folder is locked." in reply.text
+
+
+async def test_a_result_that_does_not_fit_the_response_model_is_not_shown(bench):
+    bench.offer(report, response_model=Receipt)
+    async with bench.connect() as client:
+        reply = await client.call_tool("report")
+    assert (reply.error or reply.is_error) and b"row 0" not in reply.body
+
+
+@only("server")
+async def test_options_gets_each_tool_of_an_included_server_as_the_server_lists_it(bench):
+    given = {}
+
+    def options(tool):
+        given[tool.name] = tool
+        return None if tool.annotations.read_only_hint else {"scopes": ["write"]}
+
+    config = McpServerConfig(id="notes", url=f"{bench.service[0]}/mcp", enabled_tools=["save", "report"])
+    bench.mcp.include_server(config, scopes=["notes"], options=options)
+    async with bench.connect() as client:
+        for held, names in (("write", []), ("notes", ["report"]), ("notes write", ["report", "save"])):
+            client.headers["scopes"] = held
+            assert sorted(await listed(client)) == [f"notes__{name}" for name in names]
+    assert isinstance(given["save"], types.Tool) and given["save"].description == "Save a note in a folder."
+
+
+@only("server")
+async def test_a_tool_whose_options_raise_is_not_offered_without_them(bench, caplog):
+    config = McpServerConfig(id="notes", url=f"{bench.service[0]}/mcp", enabled_tools=["save", "report"])
+    bench.mcp.include_server(config, prefix="", options=lambda tool: {"report": None}[tool.name])
+    async with bench.connect() as client:
+        assert [*await listed(client)] == ["report"]
+        assert (await client.call_tool("save", NOTE)).error
+    assert "save" in caplog.text and bench.reached == []
