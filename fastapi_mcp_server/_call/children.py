@@ -1,12 +1,16 @@
 """`Tools`: a tool calls other tools. Each is a child call, which takes all the steps that a client's call does."""
 
+import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
 
 import anyio
 from fastapi import Depends
-from pydantic_core import from_json, to_jsonable_python
+from fastapi.exceptions import RequestValidationError
+from pydantic_core import from_json
+from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
 from starlette.responses import Response
 
@@ -14,11 +18,15 @@ from .._catalog.tool import Tool
 from .._protocol.content import Text, as_block
 from .._protocol.errors import McpError, ToolError
 from .._protocol.shaping import ToolOutput, text_of
+from .._schema.reshaping import as_sent
 from .call import SCOPE_KEY, Call, Children, Delivery, Outcome
-from .question_state import Unanswered
+from .question_state import RoundEnded, Unanswered
 from .responses import detail_of
 from .serve import run_background, serve
 from .tools import ChildResult
+
+_WITHOUT_EFFECT = (HTTPException, RequestValidationError, ToolError, McpError, RoundEnded)
+"""A handler that raises one of these has refused, or has stopped at a question."""
 
 
 class ToolCaller:
@@ -87,28 +95,65 @@ async def call_child(parent: Call, name: str, arguments: Mapping[str, Any] | Non
     first.count += 1
     if first.count > limits.max_child_calls:
         raise ToolError(f"One call can make {limits.max_child_calls} calls of other tools (Limits.max_child_calls).")
-    params = {"name": name, "arguments": to_jsonable_python(arguments or {})}
+    params = {"name": name, "arguments": as_sent(dict(arguments or {}))}
     meta = {key: value for key, value in parent.message.meta.items() if key != "progressToken"}
     message = parent.message._replace(method="tools/call", params=params, meta=meta, read_digits=None)
-    child = Call(parent.endpoint, dict(message.scope), message, _ChildDelivery(parent), parent, is_internal)
+    # Its dependencies must not replace what the parent's have put on `request.state`, such as a session.
+    scope = {**message.scope, "state": dict(message.scope.get("state", {}))}
+    child = Call(parent.endpoint, scope, message, _ChildDelivery(parent), parent, is_internal)
     child.locale = parent.locale
 
     async with children.turn:  # They share one slot, so they run one at a time.
         _children_of(parent)
         parent.check()
-        # A cancelation reaches the child through its own state, so that its commit or rollback is never cut short.
-        with anyio.CancelScope(shield=True), parent.cancelation.forwarding(child.cancelation):
-            outcome = await serve(child)
-            tool = child.target.declaration
-            if (outcome.kind == "committed" or child.has_effect) and not (isinstance(tool, Tool) and tool.read_only):
-                for ancestor in ancestors:
-                    ancestor.note_effect()
-                    ancestor.writes.append(name)
-            await run_background(child, outcome)
+        with parent.cancelation.forwarding(child.cancelation):
+            outcome = await _in_own_task(child)
     if outcome.kind == "paused":
         raise Unanswered
     parent.check()
-    return _plain_value(name, outcome)
+    return _plain_value(child, outcome)
+
+
+async def _in_own_task(child: Call) -> Outcome:
+    """In its parent's task, a child would share context variables, and sessions that are scoped to the task.
+
+    A cancelation reaches the child through its own state, so that its commit or rollback is never cut short.
+    """
+    task = asyncio.create_task(_run(child))
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        child.cancelation.cancel("canceled")
+        with anyio.CancelScope(shield=True):
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+        raise
+
+
+async def _run(child: Call) -> Outcome:
+    outcome = await serve(child)
+    if _may_have_written(child):
+        for ancestor in list(child.lineage())[1:]:
+            ancestor.note_effect()
+            ancestor.writes.append(_public_name(child) or "an internal tool")
+    await run_background(child, outcome)
+    return outcome
+
+
+def _may_have_written(child: Call) -> bool:
+    """A rollback does not undo the payment that a handler made before it timed out, crashed or returned bad data."""
+    tool = child.target.declaration
+    if not isinstance(tool, Tool) or tool.read_only or child.round is None:
+        return False
+    cause = child.round.rolled_back_by
+    return child.has_effect or (child.target.has_begun and not (cause and issubclass(cause, _WITHOUT_EFFECT)))
+
+
+def _public_name(child: Call) -> str | None:
+    """None for an internal tool, because a message about a child can reach the client."""
+    tool = child.target.declaration
+    return None if isinstance(tool, Tool) and tool.internal else str(child.message.params["name"])
 
 
 def _children_of(call: Call) -> Children:
@@ -119,8 +164,8 @@ def _children_of(call: Call) -> Children:
     return call.round.children
 
 
-def _plain_value(name: str, outcome: Outcome) -> Any:
-    reply = outcome.reply
+def _plain_value(child: Call, outcome: Outcome) -> Any:
+    reply, name = outcome.reply, _public_name(child) or "An internal tool"
     if not isinstance(reply, ChildResult):
         said = reply.message if isinstance(reply, McpError) else detail_of(reply) if isinstance(reply, Response) else ""
         raise ToolError(f"{name} failed: {said or 'The call was canceled.'}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi import params
+from pydantic import Secret, SecretBytes, SecretStr, TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from .._fastapi import EMPTY
@@ -16,6 +17,7 @@ from .repair import Shape, added_by_host, suggest
 
 _PORTABLE = re.compile(r"[A-Za-z0-9_.-]{1,64}")  # Anthropic refuses a whole request for one name outside this.
 _SIGNS = {"<=": "_lte", ">=": "_gte", "<": "_lt", ">": "_gt", "!=": "_not"}
+_ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +46,8 @@ class Argument:
             raise ValueError(
                 "An Argument with value= is hidden from callers, so it has no name, description or default."
             )
+        if isinstance(self.default, Secret | SecretStr | SecretBytes):
+            raise TypeError("A default is published in the tool's schema. Pass a secret as Argument(value=...).")
         if isinstance(self.default, params.Depends) or (callable(self.value) and self.value is not EMPTY):
             raise TypeError("To take an argument from a dependency, pass Argument(value=Depends(function)).")
 
@@ -94,6 +98,8 @@ class Reshaped(Arguments):
         """Where any other name is taken, these must still not reach a changed argument, as its aliases could."""
         names = "|".join(map(re.escape, self._published))
         self._mention = re.compile(rf"""(^(?:- )?(?:(?:body|path|query)\.)?|['"`])({names})(?=[:.\['"`]|$)""", re.M)
+        fixed = "|".join(map(re.escape, self._fixed))
+        self._about_fixed = re.compile(rf"^(- )?(?:(?:body|path|query)\.)?(?:{fixed})[:.\[].*", re.M)
 
     def _edit(self, schema: JsonObject) -> JsonObject:
         properties = {}
@@ -107,7 +113,7 @@ class Reshaped(Arguments):
                 elif not _PORTABLE.fullmatch(name):  # The new spelling can lose what the name said.
                     each.setdefault("description", name)
                 if name in self._defaults:
-                    each["default"] = self._defaults[name]
+                    each["default"] = to_jsonable_python(change.default)  # With any secret inside it masked.
             if (published := self._published.get(name, name)) in properties and name not in self._fixed:
                 raise ValueError(f"arguments= gives two arguments the name {published!r}")
             if name not in self._fixed:
@@ -139,7 +145,7 @@ class Reshaped(Arguments):
         except InvalidArguments as error:
             wrong = [name for name in fixed if re.search(rf"^- {re.escape(dotted([name]))}[:.\[]", str(error), re.M)]
             if not wrong:
-                raise InvalidArguments(map(self.in_published_names, error.problems)) from None
+                raise InvalidArguments(map(self._for_caller, error.problems)) from None
         else:
             if not (wrong := [name for name in fixed if name not in checked]):  # A repair has left them out.
                 return values, checked
@@ -150,11 +156,37 @@ class Reshaped(Arguments):
         return {self._published.get(name, name): value for name, value in arguments.items() if name not in self._fixed}
 
     def in_published_names(self, text: str) -> str:
+        if self._fixed:
+            text = self._about_fixed.sub(r"\1A value that this server supplies was refused.", text)
         return self._mention.sub(lambda at: at[1] + self._published[at[2]], text) if self._published else text
+
+    def _for_caller(self, problem: str) -> str:
+        """A problem with the arguments as a whole quotes them, and so would show the fixed ones."""
+        if self._fixed and problem.startswith(f"{dotted([])}: "):
+            problem = problem.partition(" (got {")[0]
+            if "}" in problem:  # JSON Schema's own messages quote them too.
+                return f"{dotted([])}: they do not fit the input schema together"
+        return self.in_published_names(problem)
+
+
+def as_sent(value: Any) -> Any:
+    """The application's value as an argument, in JSON's types. A `SecretStr` is its text, and not Pydantic's mask."""
+    return _unmasked(to_jsonable_python(value, by_alias=True), _ANY.dump_python(value, by_alias=True))
+
+
+def _unmasked(data: Any, original: Any) -> Any:
+    if isinstance(original, Secret | SecretStr | SecretBytes):
+        return as_sent(original.get_secret_value())
+    if isinstance(data, dict) and isinstance(original, dict) and len(data) == len(original):
+        pairs = zip(data.items(), original.values(), strict=True)
+        return {key: _unmasked(member, original.get(key, same_place)) for (key, member), same_place in pairs}
+    if isinstance(data, list) and isinstance(original, list | tuple) and len(data) == len(original):
+        return list(map(_unmasked, data, original))
+    return data
 
 
 def _as_json(name: str, value: Any) -> Any:
     try:
-        return to_jsonable_python(value)
+        return as_sent(value)
     except ValueError:
         raise TypeError(f"the value for the argument {name!r} is a {type(value).__name__}, which is not JSON") from None

@@ -6,7 +6,7 @@ from typing import Annotated
 import pytest
 from fastapi import Depends, HTTPException, Security
 from mcp import types
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr, model_validator
 
 from fastapi_mcp_server import Argument
 from fastapi_mcp_server.auth import Identity
@@ -317,3 +317,60 @@ async def test_a_tool_whose_options_raise_is_not_offered_without_them(bench, cap
         assert [*await listed(client)] == ["report"]
         assert (await client.call_tool("save", NOTE)).error
     assert "save" in caplog.text and bench.reached == []
+
+
+@pytest.mark.parametrize("value", [SecretStr("home"), Depends(lambda: SecretStr("home"))], ids=["constant", "Depends"])
+async def test_a_fixed_secret_is_sent_and_not_its_mask(bench, value):
+    bench.offer(save, arguments={"folder": Argument(value=value)})
+    async with bench.connect() as client:
+        await client.call_tool("save", {"text": NOTE["text"]})
+    assert bench.reached == [SAVED]
+
+
+def test_a_secret_cannot_be_a_default():
+    with pytest.raises(TypeError, match="published"):
+        Argument(default=SecretStr("home"))
+
+
+async def test_an_error_does_not_quote_a_fixed_value_that_does_not_fit(bench):
+    bench.offer(save, arguments={"copies": Argument(value="hunter2")})
+    async with bench.connect() as client:
+        reply = await client.call_tool("save", NOTE)
+    assert reply.is_error and "hunter2" not in reply.text and "copies" not in reply.text
+
+
+@only("function")
+@pytest.mark.parametrize("checker", ["a model", "input_schema"])
+async def test_an_error_about_all_the_arguments_does_not_quote_the_fixed_ones(bench, checker):
+    class Period(BaseModel):
+        key: str
+        days: int
+
+        @model_validator(mode="after")
+        def check(self):
+            raise ValueError("too long")
+
+    def typed(period: Period) -> None: ...
+
+    def written(**arguments) -> None: ...
+
+    options = {"name": "export", "arguments": {"key": Argument(value="hunter2")}}
+    schema = {"type": "object", "properties": {"key": {}, "days": {}}, "minProperties": 3}
+    if checker == "a model":
+        bench.mcp.add_tool(typed, **options)
+    else:
+        bench.mcp.add_tool(written, input_schema=schema, **options)
+    async with bench.connect() as client:
+        reply = await client.call_tool("export", {"days": 400})
+    assert "hunter2" not in reply.text
+    assert ("too long" if checker == "a model" else "do not fit") in reply.text
+
+
+@only("function")
+async def test_a_long_field_does_not_hide_the_others_from_the_user(bench):
+    @bench.mcp.tool(confirm=True)
+    def update(data: dict) -> None: ...
+
+    async with bench.connect(answer=(user := User(YES))) as client:
+        await client.call_tool("update", {"data": {"bio": "x" * 10_000, "admin": True}})
+    assert user.messages[0].endswith('… (9,500 more characters)","admin":true}')

@@ -1,13 +1,17 @@
 """The `Tools` dependency. The child comes from each source in turn, wherever its source could matter."""
 
 import asyncio
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Annotated
 
+import anyio
 import pytest
-from fastapi import Depends, FastAPI
+from fastapi import Depends, FastAPI, Request
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic import BaseModel, SecretStr
 
 from fastapi_mcp_server import Argument, Ask, Limits, RateLimit, ToolError, Tools
 from fastapi_mcp_server.auth import Identity
@@ -359,3 +363,108 @@ async def test_a_child_that_needs_a_confirmation_never_runs_without_one(bench, a
         outcome = await relayed(client, "save", NOTE)
     confirmed = answer is YES and len(user.questions) == 1
     assert ([*outcome], bench.reached) == ((["value"], [SAVED]) if confirmed else (["error"], []))
+
+
+@only("function")
+@pytest.mark.parametrize("ending", ["times out", "crashes", "returns bad data", "refuses"])
+async def test_a_question_does_not_repeat_a_child_that_failed_after_its_work(bench, ending, era):
+    @bench.mcp.tool(timeout=0.05 if ending == "times out" else None)
+    async def pay() -> int:
+        if ending == "refuses":
+            raise ToolError("No funds.")
+        bench.reached.append("paid")
+        if ending == "times out":
+            await asyncio.Event().wait()
+        return 1 // 0 if ending == "crashes" else "many"
+
+    @bench.mcp.tool
+    async def parent(tools: Tools, ask: Ask) -> None:
+        with suppress(ToolError):
+            await tools.call("pay")
+        ask.confirm("Go on?")
+
+    async with bench.connect(protocol_version=era, answer=(user := User(YES))) as client:
+        await client.call_tool("parent")
+    assert (bench.reached, user.messages) == (([], ["Go on?"]) if ending == "refuses" else (["paid"], []))
+
+
+@only("function")
+async def test_a_childs_dependencies_leave_its_parents_session_alone(bench):
+    current = ContextVar("session")
+
+    async def session(request: Request):
+        current.set(own := object())
+        request.state.session = own
+        yield own, asyncio.current_task()
+
+    @bench.mcp.tool
+    async def child(own: Annotated[tuple, Depends(session)]) -> None:
+        bench.reached.append(own[1])
+
+    @bench.mcp.tool
+    async def parent(tools: Tools, request: Request, own: Annotated[tuple, Depends(session)]) -> list[bool]:
+        await tools.call("child")
+        return [current.get() is own[0], request.state.session is own[0], bench.reached[0] is not own[1]]
+
+    async with bench.connect() as client:
+        assert (await client.call_tool("parent")).structured == {"result": [True, True, True]}
+
+
+@only("function")
+@pytest.mark.parametrize("library", ["anyio", "asyncio"])
+async def test_a_parents_own_time_limit_rolls_back_the_child(bench, library):
+    steps, limits = [], []
+
+    @bench.mcp.tool(dependencies=[transaction(steps, "child")])
+    async def child() -> None:
+        limits[0].cancel() if library == "anyio" else limits[0].reschedule(0)
+        await asyncio.Event().wait()
+
+    @bench.mcp.tool
+    async def parent(tools: Tools) -> None:
+        if library == "anyio":
+            with anyio.CancelScope() as scope:
+                limits.append(scope)
+                await tools.call("child")
+        else:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as timeout:
+                    limits.append(timeout)
+                    await tools.call("child")
+        steps.append("parent went on")
+
+    async with bench.connect() as client:
+        assert not (await client.call_tool("parent")).is_error
+    assert steps == ["child rolled back", "parent went on"]
+
+
+async def test_errors_do_not_name_an_internal_child(bench):
+    bench.offer(refuse, internal=True)
+    bench.offer(save, internal=True)
+    bench.mcp.add_tool(relay)
+
+    @bench.mcp.tool
+    async def parent(tools: Tools, ask: Ask) -> None:
+        await tools.call("save", NOTE)
+        ask.confirm("Go on?")
+
+    async with bench.connect(answer=User(YES)) as client:
+        said = (await relayed(client, "refuse"))["error"]
+        assert said.startswith("An internal tool failed: ") and "The folder is locked." in said
+        assert "repeat an internal tool" in (await client.call_tool("parent")).text
+
+
+async def test_a_secret_reaches_the_child_and_not_its_mask(bench):
+    class Login(BaseModel):
+        folder: str
+        text: SecretStr
+
+    bench.offer(save)
+
+    @bench.mcp.tool
+    async def parent(tools: Tools) -> None:
+        await tools.call("save", dict(Login(**NOTE)))
+
+    async with bench.connect() as client:
+        await client.call_tool("parent")
+    assert bench.reached == [SAVED]

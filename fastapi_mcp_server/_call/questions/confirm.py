@@ -10,7 +10,8 @@ from ..call import Call
 from ..threads import in_thread
 from .ask import Asker
 
-_MAX_VALUE_CHARS = 500  # A dialog has little room, and a file can be megabytes of base64.
+_MAX_STRING_CHARS = 500  # A dialog has little room, and a file can be megabytes of base64.
+_MAX_VALUE_CHARS = 5000
 
 
 async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
@@ -28,6 +29,18 @@ async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
 
 def _shown(value: Any) -> str:
     """As JSON on one line, so that a value cannot pass for another argument or for the question's own words."""
-    text = dump(value).decode()
-    shown = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:_MAX_VALUE_CHARS])
-    return shown if len(text) <= _MAX_VALUE_CHARS else f"{shown}… ({len(text) - _MAX_VALUE_CHARS:,} more characters)"
+    text = dump(_with_short_strings(value)).decode()
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in _cut(text, _MAX_VALUE_CHARS))
+
+
+def _with_short_strings(value: Any) -> Any:
+    """So that one long field does not push the others out of view."""
+    if isinstance(value, dict):
+        return {key: _with_short_strings(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_with_short_strings(member) for member in value]
+    return _cut(value, _MAX_STRING_CHARS) if isinstance(value, str) else value
+
+
+def _cut(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
