@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shlex
+import tomllib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
@@ -15,7 +16,7 @@ from typing import Any, Literal, Self
 import json5
 from dotenv import dotenv_values
 from mcp import StdioServerParameters
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 
 from .._log import logger
 from ._targets import check_url
@@ -36,14 +37,18 @@ _TRANSPORTS = {
 _ALLOW_LISTS = ("enabledtools", "includetools", "allowedtools", "tools")
 _DENY_LISTS = ("disabledtools", "excludetools", "blockedtools", "deniedtools")
 _GRANTS = ("alwaysallow", "autoapprove")  # Ignoring a grant is safe: the call still needs approval.
+_NO_RESTRICTION = re.compile("timeout|prefix|parallel|maxbytes|approvalmode")
 _RESTRICTION = re.compile("tool|allow|den[iy]|block|exclu|inclu|permission|polic")
-_UNSUPPORTED = ("headershelper", "authprovidertype", "sandboxenabled", "envhttpheaders")
+_UNSUPPORTED = ("headershelper", "httpheadershelper", "authprovidertype", "sandboxenabled", "environmentid")
+_DEFAULTS = {"authprovidertype": "dynamic_discovery", "environmentid": "local"}
+_FLAG = TypeAdapter(bool)
 
 _PLACEHOLDER = re.compile(
     r"\$\{(?:env:|input:)?(?P<name>[\w./:-]+?)(?::-(?P<default>[^}]*))?\}"
-    r"|\{env:(?P<opencode>\w+)\}"
+    r"|\{env:(?P<opencode>\w+)\}|\{file:(?P<file>[^{}]+)\}"
     r"|(?:^|(?<=Bearer ))\$(?P<bare>[A-Z_][A-Z0-9_]*)(?=$|/)"  # Elsewhere, "$" may be part of a password or script.
 )
+_GEMINI_PLACEHOLDER = re.compile(rf"{_PLACEHOLDER.pattern}|\$(?P<inner>\w+)")
 _SHELL = re.compile(r"(?:.*/)?(?:ba|da|z)?sh")
 _FOLDER_VARIABLES = (
     *("workspaceFolder", "workspaceRoot", "workspacePath", "extensionPath"),
@@ -97,7 +102,7 @@ class McpServerConfig(BaseModel):
 
     @classmethod
     def load(cls, source: Source, *, variables: Mapping[str, str] | None = None) -> list[Self]:
-        """Read a host's configuration, such as `.vscode/mcp.json`, from a path or as parsed JSON.
+        """Read a host's configuration, such as `.vscode/mcp.json`, from a path or as parsed JSON or TOML.
 
         An entry that cannot be used is logged and left out. `ValueError` is raised if the file cannot be parsed, or if
         none of its entries can be used. Load only files that you trust, since an entry can name any command.
@@ -156,12 +161,21 @@ class _ConfigFile:
     """One file's server entries, and the translation of each into the fields of `McpServerConfig`."""
 
     def __init__(self, source: Source, variables: Mapping[str, str]) -> None:
-        self._folder = Path.cwd()
+        self._folder = self._own_folder = Path.cwd()
+        self._placeholder, self._is_literal = _PLACEHOLDER, False
         if isinstance(source, Mapping):
             self.name, self._document = "The configuration", source
         else:
             path = Path(source).expanduser().absolute()
-            self.name, self._document = str(source), _parse(path.read_bytes(), str(source))
+            self._is_literal = path.suffix.lower() == ".toml"  # Codex expands nothing.
+            parse = _parse_toml if self._is_literal else _parse
+            self.name, self._document, self._own_folder = (
+                str(source),
+                parse(path.read_bytes(), str(source)),
+                path.parent,
+            )
+            if path.parent.name == ".gemini" or path.name == "gemini-extension.json":
+                self._placeholder = _GEMINI_PLACEHOLDER
             # `.vscode/mcp.json` and its like describe the folder above.
             self._folder = path.parents[1] if path.parent.name.startswith(".") else path.parent
         self.entries = self._find_entries()
@@ -220,6 +234,11 @@ class _ConfigFile:
         scripts = [script for flag, script in pairwise(args) if re.fullmatch("-[a-z]*c", str(flag))]
 
         def look_up(match: re.Match[str]) -> str:
+            if match["file"]:
+                file = self._own_folder / os.path.expanduser(match["file"])
+                return match[0] if keep_unknown else file.read_text(encoding="utf-8-sig").strip()
+            if inner := match.groupdict().get("inner"):
+                return variables.get(inner, match[0])
             name = match["name"] or match["opencode"] or match["bare"]
             value = variables.get(name) if match["default"] is None else variables.get(name) or match["default"]
             is_for_shell = match[0] in (f"${name}", f"${{{name}}}") and match.string in scripts
@@ -234,19 +253,32 @@ class _ConfigFile:
                 return list(map(expand, value))
             if isinstance(value, int | float):
                 return json.dumps(value)
-            return _PLACEHOLDER.sub(look_up, value) if isinstance(value, str) else value
+            return self._placeholder.sub(look_up, value) if isinstance(value, str) and not self._is_literal else value
 
         env = expand(entry.get("env", {}))
         if isinstance(env, dict):
+            passed = (
+                item.get("name") if isinstance(item, Mapping) else item for item in _as_list(entry.get("envvars"))
+            )
+            env = {name: variables[name] for name in passed if name in variables} | env
             if "envfile" in entry and not keep_unknown:
                 with (self._folder / expand(entry["envfile"])).open(encoding="utf-8-sig") as file:
                     env = {key: value for key, value in dotenv_values(stream=file).items() if value is not None} | env
             variables |= env  # A shell command in `args` may use the entry's own variables.
-        keys = ("url", "headers", "command", "args", "cwd")
-        return {"env": env, **expand({key: entry.get(key) for key in keys})}
+        fields = {"env": env, **expand({key: entry.get(key) for key in ("url", "headers", "command", "args", "cwd")})}
+        named = dict(entry.get("envhttpheaders", {})).items()
+        headers = {header: variables[name] for header, name in named if variables.get(name)}
+        if name := entry.get("bearertokenenvvar"):
+            headers["Authorization"] = _PLACEHOLDER.sub(look_up, f"Bearer ${{{name}}}")
+        return {**fields, "headers": {**fields.get("headers", {}), **headers}}
 
     def _restrictions(self, id_: str, entry: dict[str, Any]) -> dict[str, Any]:
         """What the entry and the rest of the file forbid."""
+        # Codex's `tools` has settings by tool, where other hosts have a list.
+        by_tool = entry.pop("tools") if isinstance(entry.get("tools"), Mapping) else {}
+        if not all(isinstance(settings, Mapping) for settings in by_tool.values()):
+            raise ValueError("`tools` must be a list of names, or a table of settings for each tool.")
+        modes = [entry.get("defaulttoolsapprovalmode"), *(each.get("approval_mode") for each in by_tool.values())]
         allowed = [_as_list(entry[key]) for key in _ALLOW_LISTS if key in entry]
         if len(allowed) > 1:
             raise ValueError("It has more than one list of allowed tools. Keep one.")
@@ -257,17 +289,32 @@ class _ConfigFile:
             rules["deny"] += [pattern for pattern, rule in section.items() if rule in (False, "deny")]
             rules["ask"] += [pattern for pattern, rule in section.items() if rule == "ask"]
         denied = [name for key in _DENY_LISTS for name in _as_list(entry.get(key))]
+        denied += [name for name, settings in by_tool.items() if not _flag(settings, "enabled", True)]
         # Gemini CLI's rules can name a tool without its server.
         denied += [*self._lists("excludeTools", "tools.exclude"), *_tool_patterns(id_, rules["deny"])]
         excluded = self._lists("mcp.excluded", "excludeMCPServers", "disabledMcpServers", "disabledMcpjsonServers")
         allow_lists = [found for path in ("mcp.allowed", "allowMCPServers") if (found := self._get(path)) is not None]
-        is_off = entry.get("disabled") or id_ in excluded or any(id_ not in _as_list(ids) for ids in allow_lists)
+        is_off = id_ in excluded or any(id_ not in _as_list(ids) for ids in allow_lists)
         return {
-            "enabled": False if is_off else entry.get("enabled", True),
+            "enabled": _flag(entry, "enabled", True) and not _flag(entry, "disabled", False) and not is_off,
             "enabled_tools": allowed[0] if allowed else None,
             "disabled_tools": denied,
-            **({"approval": "always"} if _tool_patterns(id_, rules["ask"]) else {}),
+            **({"approval": "always"} if "prompt" in modes or _tool_patterns(id_, rules["ask"]) else {}),
         }
+
+
+def _flag(settings: Mapping[str, Any], key: str, default: bool) -> bool:
+    try:
+        return _FLAG.validate_python(settings.get(key, default))
+    except ValidationError:
+        raise ValueError(f"{key!r} must be true or false.") from None
+
+
+def _parse_toml(data: bytes, file: str) -> Any:
+    try:
+        return tomllib.loads(_decode(data, file))
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{file}: this is not valid TOML. {error}.") from None
 
 
 def _parse(data: bytes, file: str) -> Any:
@@ -287,13 +334,17 @@ def _parse(data: bytes, file: str) -> Any:
     return document
 
 
-def _parse_json5(data: bytes, file: str, to_dict: Callable[[Any], dict[str, Any]]) -> Any:
+def _decode(data: bytes, file: str) -> str:
     try:
         # Windows PowerShell redirects output as UTF-16.
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig")
+        return data.decode("utf-16" if data.startswith((codecs.BOM_LE, codecs.BOM_BE)) else "utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"{file}, line {line}: this is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _parse_json5(data: bytes, file: str, to_dict: Callable[[Any], dict[str, Any]]) -> Any:
+    text = _decode(data, file)
     document, problem, position = json5.parse(text or " ", object_pairs_hook=to_dict)
     # JSON5 drops an unknown escape's backslash, which would turn "C:\Users" into "C:Users".
     if stray := next((match for match in _COMMENT_OR_STRING.finditer(text) if match["stray"]), None):
@@ -311,17 +362,15 @@ def _normalize(written: Mapping[str, Any]) -> dict[str, Any]:
     entry: dict[str, Any] = {}
     for key, value in written.items():
         name = _fold(key)
-        if value is None or (value == "" and name == "url"):
+        if value is None or value == _DEFAULTS.get(name) or (value == "" and name == "url"):
             continue
         is_unknown_rule = _RESTRICTION.search(name) and name not in (*_ALLOW_LISTS, *_DENY_LISTS, *_GRANTS)
-        if value and (name in _UNSUPPORTED or (is_unknown_rule and not re.search("timeout|prefix", name))):
+        if value and (name in _UNSUPPORTED or (is_unknown_rule and not _NO_RESTRICTION.search(name))):
             raise ValueError(f"{key!r} is not supported, and ignoring it would change what the server may do.")
         entry[name] = value
     entry |= {name: entry[synonym] for synonym, name in _SYNONYMS.items() if synonym in entry}
     if isinstance(init := entry.get("requestinit"), Mapping):
         entry.setdefault("headers", init.get("headers"))
-    if variable := entry.get("bearertokenenvvar"):
-        entry["headers"] = {**(entry.get("headers") or {}), "Authorization": f"Bearer ${{{variable}}}"}
     command = entry.get("command")
     if isinstance(command, str) and not entry.get("args") and re.match(r"[\w-]+ ", command):
         command = shlex.split(command, posix=os.name != "nt")  # Cursor takes a whole command line.

@@ -114,6 +114,57 @@ def test_the_environment_the_workspace_inputs_and_an_env_file_give_values(tmp_pa
     assert (config.command, config.args, config.env) == (f"{tmp_path}/a", ["eu", "k"], {"A": "from file", "B": "entry"})
 
 
+CODEX = """
+model = "any"
+
+[mcp_servers.files]
+command = "npx"
+args = ["files", "${KEPT}"]
+env_vars = ["KEY", "UNSET", { name = "OTHER" }]
+tool_timeout_sec = 30
+supports_parallel_tool_calls = true
+default_tools_approval_mode = "approve"
+env = { MODE = "$FAST" }
+
+[mcp_servers.wiki]
+url = "https://wiki.example/mcp"
+bearer_token_env_var = "KEY"
+http_headers = { A = "a" }
+env_http_headers = { B = "OTHER", C = "UNSET" }
+enabled_tools = ["read", "drop"]
+
+[mcp_servers.wiki.tools.drop]
+approval_mode = "prompt"
+"""
+
+
+def test_codexs_toml_is_read(tmp_path):
+    (file := tmp_path / "config.toml").write_text(CODEX, encoding="utf-8-sig", newline="\r\n")
+    files, wiki = load(file, KEY="k", OTHER="o").values()
+    env, headers = {"KEY": "k", "OTHER": "o", "MODE": "$FAST"}, {"A": "a", "B": "o", "Authorization": "Bearer k"}
+    assert files == McpServerConfig(id="files", command="npx", args=["files", "${KEPT}"], env=env)
+    assert wiki == McpServerConfig(
+        id="wiki", url=URL, headers=headers, enabled_tools=["read", "drop"], approval="always"
+    )
+    file.write_text("[mcp_servers.a]\ncommand = npx")
+    with pytest.raises(ValueError, match=r"config\.toml: this is not valid TOML.*line 2"):
+        load(file)
+
+
+def test_opencode_reads_a_value_from_a_file(tmp_path):
+    (tmp_path / "key").write_text("k\n")
+    entry = {"type": "remote", "url": URL, "headers": {"Authorization": "Bearer {file:./key}"}}
+    (tmp_path / "opencode.json").write_text(json.dumps({"mcp": {"wiki": entry}}))
+    assert load(tmp_path / "opencode.json")["wiki"].headers == {"Authorization": "Bearer k"}
+
+
+def test_gemini_clis_variables_can_stand_inside_a_value(tmp_path):
+    entry = {"httpUrl": f"{URL}?key=$KEY&price=$5", "authProviderType": "dynamic_discovery"}
+    (tmp_path / ".gemini").mkdir()
+    (tmp_path / ".gemini/settings.json").write_text(json.dumps({"mcpServers": {"wiki": entry}}))
+    assert load(tmp_path / ".gemini/settings.json", KEY="k")["wiki"].url == f"{URL}?key=k&price=$5"
+
+
 def test_a_disabled_server_needs_no_variables():
     assert not load({"a": {"command": "${UNSET}", "envFile": "missing", "disabled": True}})["a"].enabled
 
@@ -121,6 +172,9 @@ def test_a_disabled_server_needs_no_variables():
 @pytest.mark.parametrize(
     ("entry", "settings", "fields"),
     [
+        ({"disabled": "false"}, {}, {}),
+        ({"disabled": "True"}, {}, {"enabled": False}),
+        ({"enabled": "false"}, {}, {"enabled": False}),
         ({"includeTools": []}, {}, {"enabled_tools": []}),
         ({"tools": "*"}, {}, {"enabled_tools": ["*"]}),
         ({"disabledTools": ["a"], "excludeTools": ["b"]}, {}, {"disabled_tools": ["a", "b"]}),
@@ -147,6 +201,8 @@ def test_restrictions_are_kept(entry, settings, fields):
     ("entry", "words"),
     [
         ("text", "must be an object"),
+        ({**REMOTE, "disabled": "later"}, "'disabled' must be true or false"),
+        ({**REMOTE, "http_headers_helper": "get-key"}, "'http_headers_helper' is not supported"),
         ({"url": ""}, "either a url or a command"),
         ({"url": "https://${input:site}.example"}, "${input:site} has no value"),
         ({**REMOTE, "type": "ws"}, "transport"),
