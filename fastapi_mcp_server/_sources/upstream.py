@@ -1,8 +1,11 @@
 """What included MCP servers and OpenAPI services have in common: options, credentials and errors."""
 
+import asyncio
 from collections.abc import Callable, Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 
+import httpx2
 from fastapi import Depends, params
 
 from .._call.access import require_scopes
@@ -12,13 +15,36 @@ from .._call.server import Server
 from .._catalog.handler import Provider
 from .._catalog.options import SharedOptions, checked
 from .._settings import expect
+from ..client._targets import tls_context
 
 Credentials = Callable[..., Any] | params.Depends
 
-LIST_WAIT = 3.0
+FIRST_WAIT = 15.0
 """Seconds that lists wait for an upstream's first answer. After that they go without it until it has answered."""
 RETRY_RANGE = (1.0, 30.0)
 """Seconds between attempts to reach an upstream, doubling from the first to the second."""
+_MAX_IDLE_CONNECTIONS = 20
+
+
+class Pool(httpx2.AsyncBaseTransport):
+    """The HTTP connections to one upstream, which all callers share. It keeps no cookies, and outlives its clients."""
+
+    def __init__(self, max_connections: int | None) -> None:
+        self._limits = httpx2.Limits(max_connections=max_connections, max_keepalive_connections=_MAX_IDLE_CONNECTIONS)
+        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        loop = asyncio.get_running_loop()
+        if loop not in self._clients:
+            self._clients = {other: client for other, client in self._clients.items() if not other.is_closed()}
+            # A client and not a bare transport, because only a client reads the proxy variables.
+            cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+            self._clients[loop] = httpx2.AsyncClient(cookies=cookies, limits=self._limits, verify=tls_context())
+        return await self._clients[loop].send(request, stream=True)
+
+    async def close(self) -> None:
+        if client := self._clients.pop(asyncio.get_running_loop(), None):
+            await client.aclose()
 
 
 class Upstream:

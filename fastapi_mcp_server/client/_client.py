@@ -25,6 +25,7 @@ from ._targets import Connector, Target, TransportKind
 _MAX_PAGES = 1000
 _MAX_ITEMS = 100_000
 _CANCEL_WAIT = 5.0
+_OWN_INFO = types.Implementation(name="fastapi-mcp-server", version=version("fastapi-mcp-server"))
 
 
 class McpClient:
@@ -84,9 +85,7 @@ class McpClient:
         self._changes = Changes(self._connection)
         self._mode = mode
         self._task_timeout = task_timeout
-        self._info = client_info or types.Implementation(
-            name="fastapi-mcp-server", version=version("fastapi-mcp-server")
-        )
+        self._info = client_info or _OWN_INFO
         self._extensions: list[ClientExtension] = [_tasks.TasksExtension()] if tasks else []
         if apps:
             self._extensions.append(advertise(APPS, {"mimeTypes": [VIEW_TYPE]}))

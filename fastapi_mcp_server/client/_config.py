@@ -238,7 +238,7 @@ class _ConfigFile:
                 file = self._own_folder / os.path.expanduser(match["file"])
                 return match[0] if keep_unknown else file.read_text(encoding="utf-8-sig").strip()
             if inner := match.groupdict().get("inner"):
-                return variables.get(inner, match[0])
+                return str(variables.get(inner, match[0]))
             name = match["name"] or match["opencode"] or match["bare"]
             value = variables.get(name) if match["default"] is None else variables.get(name) or match["default"]
             is_for_shell = match[0] in (f"${name}", f"${{{name}}}") and match.string in scripts

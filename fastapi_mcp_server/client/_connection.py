@@ -191,7 +191,13 @@ class Connection:
             error = _interrupted(operation, McpTimeout(f"The server did not answer within {timeout:g} s."))
         except SessionNotFoundError as raised:
             attempt.end()
-            error = translate(raised)
+            # A page is not from the MCP server. A proxy can send one after the server has run the request.
+            is_page = (response := operation.error_response) and "html" in response.headers.get("content-type", "")
+            error = (
+                McpTransportError("The server answered with HTTP 404.", status_code=404)
+                if is_page
+                else translate(raised)
+            )
         except Exception as raised:
             # Over Streamable HTTP, one broken request does not affect the others.
             if isinstance(raised, ConnectionClosedError) and attempt.transport_kind != "http":

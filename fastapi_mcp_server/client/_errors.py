@@ -15,6 +15,8 @@ class McpClientError(Exception):
 
     task_id: str | None = None
     """Set if the call had become a task. Unless the task has ended, `McpClient.wait_for_task` resumes it."""
+    retry_after: str | None = None
+    """The response's `Retry-After` header, if it had one: seconds or a date."""
 
 
 class McpTransportError(McpClientError):
@@ -59,6 +61,8 @@ def translate(error: BaseException, response: httpx2.Response | None = None) -> 
     translated = _translate(error, response)
     if translated is not error:
         translated.__cause__ = error
+        if response is not None and isinstance(translated, McpClientError):
+            translated.retry_after = response.headers.get("retry-after")
     return translated
 
 

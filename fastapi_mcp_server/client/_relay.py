@@ -10,6 +10,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
+import httpx2
 from mcp import Client, MCPError, types
 from mcp.types.methods import parse_server_result
 from pydantic import BaseModel, TypeAdapter, ValidationError
@@ -71,16 +72,29 @@ class RelayClient(McpClient):
     """One caller's connection to one server. `capabilities` are the caller's, such as `"elicitation.form"`."""
 
     def __init__(
-        self, config: McpServerConfig, credentials: Mapping[str, str], capabilities: Collection[str], timeout: float
+        self,
+        config: McpServerConfig,
+        credentials: Mapping[str, str],
+        capabilities: Collection[str],
+        timeout: float,
+        pool: httpx2.AsyncBaseTransport,
     ) -> None:
         options = client_options(config, credentials)
         super().__init__(**options, timeout=timeout, apps="views" in capabilities, tasks=False)
+        self._connection.connector.http_transport = pool
+        self._undecided: list[tuple[list[Exchange], asyncio.Future[Exchange | None]]] = []
+        """Questions that wait until it is known which of these requests asked them."""
         self._name = config.id
         self._capabilities = capabilities
         self._last_warning: dict[str, str] = {}
         self._log_level: tuple[Client, str] | None = None
         self.exchanges: dict[Exchange, None] = {}
         """The requests in flight, oldest first."""
+
+    @property
+    def has_session(self) -> bool:
+        """Whether the server has given a session id. Such a connection keeps a stream open."""
+        return self._connection.connector.session_stream is not None
 
     def _callbacks(self) -> dict[str, Any]:
         def declared(group: str, *members: str) -> JsonObject:
@@ -132,14 +146,38 @@ class RelayClient(McpClient):
             return exchange
         return min(self.exchanges, key=lambda each: len(each.questions), default=None)
 
+    async def _asker(self) -> Exchange | None:
+        """The request that a question for the user belongs to. The user must not approve one call for another, so on
+        a shared stream the question waits until the other requests have been answered: the one that asked cannot be."""
+        if (exchange := _current.get()) in self.exchanges:
+            return exchange
+        waiting: tuple[list[Exchange], asyncio.Future[Exchange | None]] = [*self.exchanges], asyncio.Future()
+        self._undecided.append(waiting)
+        try:
+            self._decide()
+            return await waiting[1]
+        finally:
+            self._undecided.remove(waiting)
+
+    def _decide(self) -> None:
+        for candidates, asker in (each for each in self._undecided if not each[1].done()):
+            running = [each for each in candidates if not each.task.done()]
+            if any(each.task.cancelled() for each in candidates):  # The question may be that request's.
+                asker.set_result(None)
+            elif len(running) == 1:
+                asker.set_result(running[0])
+            elif len(running) <= len(self._undecided):  # Each may be waiting for an answer, so none would end.
+                asker.set_result(None)
+
     async def _on_log(self, params: types.LoggingMessageNotificationParams) -> None:
         if exchange := self._exchange():
             exchange.notify("log", {"level": params.level, "data": params.data, "logger": params.logger})
 
     async def _ask(self, method: str, context: object, params: BaseModel | None = None) -> Any:
-        exchange = self._exchange()
+        exchange = await self._asker() if method == ELICIT else self._exchange()
         if exchange is None or len(exchange.questions) >= _MAX_QUESTIONS:
-            return types.ErrorData(code=types.INVALID_REQUEST, message="There is no call in which to ask the user.")
+            message = "The user was not asked: the question belongs to no one call. Make the call again, by itself."
+            return types.ErrorData(code=types.INVALID_REQUEST, message=message)
         fields = params.model_dump(by_alias=True, mode="json", exclude_none=True) if params else {}
         fields = {name: value for name, value in fields.items() if name not in ("_meta", "elicitationId", "task")}
         key, answer = secrets.token_hex(8), asyncio.get_running_loop().create_future()
@@ -205,6 +243,7 @@ class RelayClient(McpClient):
 
         def finished(task: asyncio.Task[JsonObject]) -> None:
             del self.exchanges[exchange]
+            self._decide()
             exchange.changed.set()
             if not task.cancelled():
                 task.exception()  # The caller may have gone, and asyncio would log an error that nobody read.

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import re
+import ssl
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
+from functools import cache
 from typing import Any, Literal, TextIO, TypeAlias, cast
 from urllib.parse import urlsplit
 
@@ -94,6 +96,16 @@ def check_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
     return headers
 
 
+def tls_context() -> ssl.SSLContext:
+    """One for the process: reading the certificates takes 30 ms and 600 kB."""
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(*environment: str | None) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
 class _BoundedBody(httpx2.AsyncByteStream):
     """Limits a response body's decompressed size. The SDK limits SSE events, but not JSON bodies."""
 
@@ -132,7 +144,8 @@ class Connector:
             raise ValueError(f"transport= is 'auto', 'http' or 'sse', not {transport!r}.")
         self.transport_kinds: list[TransportKind] = ["http", "sse"] if transport == "auto" else [transport]
         self._app: ASGIApp | None = None
-        self._in_process: _AppTransport | None = None
+        self.http_transport: httpx2.AsyncBaseTransport | None = None
+        """Carries the requests, in place of a connection pool of this client's own."""
         self._lifespan = lifespan
         if isinstance(target, str):
             self._url = check_url(target)
@@ -156,8 +169,8 @@ class Connector:
         async with AsyncExitStack() as stack:
             if self._app is not None:
                 state = await stack.enter_async_context(running(self._app)) if self._lifespan else {}
-                self._in_process = _AppTransport(self._app, state)
-                stack.push_async_callback(self._in_process.drain)
+                self.http_transport = in_process = _AppTransport(self._app, state)
+                stack.push_async_callback(in_process.drain)
             yield
 
     @asynccontextmanager
@@ -183,7 +196,8 @@ class Connector:
             auth=self._auth,
             timeout=None,  # Each call has its own timeout, and a subscription may be silent for hours.
             limits=httpx2.Limits(max_connections=_MAX_CONNECTIONS, max_keepalive_connections=20),
-            transport=self._in_process,
+            transport=self.http_transport,
+            verify=tls_context(),
             event_hooks={"response": [self._on_response]},
         )
 

@@ -15,7 +15,7 @@ from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import compact
 from ..._protocol.errors import McpError, ToolError
 from ..._protocol.questions import InputRequired
-from ...client._errors import McpAuthRequired, McpClientError, McpProtocolError, McpTimeout
+from ...client._errors import McpAuthRequired, McpClientError, McpProtocolError, McpTimeout, McpTransportError
 from ...client._relay import Exchange
 from .runners import PROTOCOL_META
 from .session import Session
@@ -114,16 +114,27 @@ def unavailable(call: Call, name: str, error: Exception | None) -> Exception:
     """The error's own text goes only to the log, because it can name the server's address or command."""
     if isinstance(error, McpAuthRequired):
         return failure(call, f"The server {name!r} refused the credentials that it was sent.")
+    if _is_too_many(error):
+        return failure(call, f"The server {name!r} refused the request, because it gets too many.{_wait(error)}")
     if isinstance(error, McpTimeout | None):
         return failure(call, f"The server {name!r} did not answer in time.")
-    return failure(call, f"The server {name!r} could not be reached, or gave no valid answer.")
+    return failure(call, f"The server {name!r} could not be reached, or gave no valid answer.{_wait(error)}")
+
+
+def _is_too_many(error: Exception | None) -> bool:
+    return isinstance(error, McpTransportError) and error.status_code == 429
+
+
+def _wait(error: Exception | None) -> str:
+    wait = (error.retry_after or "")[:64] if isinstance(error, McpClientError) else ""
+    return wait and (f" Try again in {wait} s." if wait.isdecimal() else f" Try again after {wait}.")
 
 
 def _translate(call: Call, name: str, error: McpClientError) -> Exception:
     if not (isinstance(error, McpProtocolError) and isinstance(error.__cause__, MCPError)):
         logger.warning("A request to the included server %r failed: %r", name, error)
         failed = unavailable(call, name, error)
-        is_unsure = isinstance(failed, ToolError) and not isinstance(error, McpAuthRequired)
+        is_unsure = isinstance(failed, ToolError) and not (isinstance(error, McpAuthRequired) or _is_too_many(error))
         return ToolError(f"{failed} The call may have run, and was not sent again.") if is_unsure else failed
     is_missing = error.code == errors.INVALID_PARAMS and isinstance(error.data, dict) and "uri" in error.data
     if is_missing and call.message.method == "resources/read" and not call.message.stateless:
@@ -131,4 +142,4 @@ def _translate(call: Call, name: str, error: McpClientError) -> Exception:
     if error.code in errors.RESERVED_CODES and not (call.message.stateless and error.code == errors.MISSING_CAPABILITY):
         # These codes are about one connection, or belong to one revision, and would mislead this client.
         return failure(call, f"{error} {dump(error.data).decode()}" if error.data else str(error))
-    return McpError(error.code, str(error), error.data)
+    return McpError(error.code, f"{error}{_wait(error)}", error.data)

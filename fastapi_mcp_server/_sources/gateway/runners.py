@@ -1,6 +1,7 @@
 """Tools, prompts and resources that stand for an included server's. Their entries and results are the server's own."""
 
 import glob
+import hashlib
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -36,8 +37,14 @@ PROTOCOL_META = "io.modelcontextprotocol/"
 _EXPRESSION = re.compile(r"\{[^{}]*\}")
 
 
-def safe_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+def digest(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:8]
+
+
+def safe_name(name: str, *, has_rival: bool = False) -> str:
+    """A digest keeps names apart that differ only in what is replaced, as all names in another script do."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]", "_", name)
+    return f"{safe}_{digest(name)}" if safe != name and (has_rival or not name.isascii()) else safe
 
 
 class Forwarder(Runner):
@@ -152,6 +159,7 @@ def stand_in(
     options: Mapping[str, Any],
     forward: Forward,
     providers: Sequence[Provider],
+    has_rival: bool,
 ) -> Declaration:
     """The declaration for an entry of the server's lists, with those of the options that its kind has."""
     name = prefix + options.get("name", entry["name"])
@@ -159,7 +167,7 @@ def stand_in(
         **{key: entry.get(key) for key in ("title", "description")},
         **{option: (entry.get("annotations") or {}).get(hint) for option, hint in HINTS.items()},
         **options,
-        "name": name if kind == "resource" or "name" in options else shortened(safe_name(name)),
+        "name": name if kind == "resource" or "name" in options else shortened(safe_name(name, has_rival=has_rival)),
         "meta": {k: v for k, v in (entry.get("_meta") or {}).items() if k != SCOPES_KEY} | options.get("meta", {}),
     }
     # `execution` offers the server's tasks, which do not cross the gateway.

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, suppress
 from contextvars import Context
 from functools import partial
@@ -16,18 +16,40 @@ from ..._features.subscriptions.subscription import list_address, resource_addre
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ...client._changes import Kind
-from ...client._errors import McpClientError, McpProtocolError
+from ...client._errors import McpClientError, McpProtocolError, McpTimeout, McpTransportError
 from ...client._relay import Exchange, RelayClient
-from ..upstream import LIST_WAIT, RETRY_RANGE
+from ..upstream import FIRST_WAIT, RETRY_RANGE
 
 _LISTS: tuple[tuple[str, Kind, tuple[str, ...]], ...] = (
     ("tool", "tools", ("tools/list",)),
     ("prompt", "prompts", ("prompts/list",)),
     ("resource", "resources", ("resources/list", "resources/templates/list")),
 )
+SHORT_WAIT = 3.0
+"""Seconds to wait for a server where the request can do without it."""
 _REFRESH = 60.0  # Seconds after which the lists are read again, for a server that announces no changes.
 _IDLE = 600.0  # Seconds without a request after which the session closes.
 _PAUSE = 0.1  # Seconds between two readings of the lists, however often callers ask for unknown names.
+
+
+class Health:
+    """What the sessions with one server have found. While it is down, one of them tries each second, for all."""
+
+    def __init__(self) -> None:
+        self.error: Exception | None = None
+        self._next_try = 0.0
+
+    def may_try(self) -> bool:
+        if self.error is not None and time.monotonic() < self._next_try:
+            return False
+        self._next_try = time.monotonic() + RETRY_RANGE[0]
+        return True
+
+    def note(self, error: Exception | None) -> None:
+        """A refusal can be for one caller alone, so it does not count."""
+        is_unreachable = isinstance(error, McpTransportError) and error.status_code in (None, 502, 503, 504)
+        if error is None or is_unreachable or isinstance(error, McpTimeout):
+            self.error = error
 
 
 class Session:
@@ -35,7 +57,8 @@ class Session:
         self,
         name: str,
         client: RelayClient,
-        declare: Callable[[str, JsonObject], Declaration | None],
+        declare: Callable[[str, list[JsonObject]], Iterator[Declaration | None]],
+        health: Health,
         call: Call,
     ) -> None:
         self.client = client
@@ -47,11 +70,16 @@ class Session:
         self.listeners: WeakSet[Call] = WeakSet()
         """The caller's open subscriptions, which keep the session from closing."""
         self.used = time.monotonic()
+        self.instructions: str | None = None
+        self.has_resources = False
+        self.has_called = False
+        """False while only lists were read, so that the server keeps nothing that closing would lose."""
         self._name = name
+        self._health = health
         self._declare = declare
         self._server = call.server
         self._caller = call.caller
-        self._first_wait_ends = self.used + LIST_WAIT
+        self._first_wait_ends = self.used + (FIRST_WAIT if health.error is None else RETRY_RANGE[0])
         self._waiting = 0
         self._wake = asyncio.Event()
         self._attempted = asyncio.Event()
@@ -79,6 +107,8 @@ class Session:
         """Wait for the server's first answer, but not for a server that is slow or known to be down."""
         if not self._attempted.is_set():
             await self.refresh(self._first_wait_ends - time.monotonic())
+            if not (self._attempted.is_set() or self.catalog):
+                self._health.note(McpTimeout("The server has not answered."))
 
     async def refresh(self, seconds: float) -> None:
         """Read the lists again now, and wait up to `seconds` for that."""
@@ -99,19 +129,25 @@ class Session:
                 stack.callback(self._end_calls)
                 stack.callback(lambda: attempt.set())
                 while self.is_busy or self.has_listeners or time.monotonic() < self.used + _IDLE:
+                    may_try = self._wake.is_set() or self._health.may_try()
                     self._wake.clear()
                     attempt, self._next_attempt = self._next_attempt, asyncio.Event()
                     try:
-                        if not is_connected:
+                        if may_try and not is_connected:
                             await stack.enter_async_context(self.client)
-                            is_connected = True
+                            is_connected, self.instructions = True, self.client.instructions
+                            self.has_resources = self.client.capabilities.resources is not None
                             await self._watch_lists()
-                        await self._load()
-                        self.error, delay = None, RETRY_RANGE[0]
+                        if may_try:
+                            await self._load()
+                            self._health.note(None)
+                            delay = RETRY_RANGE[0]
+                        self.error = self._health.error
                     except Exception as error:
-                        if self.error is None:
+                        if self.error is None and self._health.error is None:
                             logger.warning("The included server %r does not answer: %r", self._name, error)
                         self.error = error
+                        self._health.note(error)
                     attempt.set()
                     self._attempted.set()
                     await asyncio.sleep(_PAUSE)
@@ -140,8 +176,8 @@ class Session:
                         raise
                     logger.warning("The included server %r failed in %s: %r", self._name, method, error)
                     continue
-                for entry in entries:
-                    if (item := self._declare(kind, entry)) and members.setdefault(item.key, item) is not item:
+                for item in self._declare(kind, entries):
+                    if item and members.setdefault(item.key, item) is not item:
                         logger.warning("The included server %r has a second %s %r.", self._name, kind, item.key)
                     await asyncio.sleep(0)  # Declaring a long list must not hold up other calls.
             before, self.catalog[kind] = self.catalog.get(kind, {}), members
@@ -159,11 +195,12 @@ class Session:
                 self._announce(kind)
 
         for kind, family, _ in _LISTS if self._server.settings.subscriptions else ():
-            with anyio.move_on_after(LIST_WAIT), suppress(McpClientError):  # Then `_REFRESH` finds the changes.
+            with anyio.move_on_after(SHORT_WAIT), suppress(McpClientError):  # Then `_REFRESH` finds the changes.
                 await self.client.watch(family, "", partial(changed, kind))
 
-    async def watch(self, uri: str) -> None:
-        """Pass on the changes to a resource, to this caller in any worker, if the server announces them."""
+    async def watch(self, uri: str, own_uri: str) -> None:
+        """Pass on the changes to a resource, to this caller in any worker, if the server announces them. `own_uri` is
+        how the server spells `uri`."""
 
         async def updated(_: str) -> None:
             await self._server.bus.announce(resource_address(uri), self._caller)
@@ -171,5 +208,5 @@ class Session:
         listener = self._watched[uri] = self._watched.pop(uri, updated)
         if len(self._watched) > self._server.settings.limits.max_subscribed_uris:
             await self.client.remove_listener(self._watched.pop(next(iter(self._watched))))
-        with anyio.move_on_after(LIST_WAIT), suppress(McpClientError):
-            await self.client.watch("resource", uri, listener)
+        with anyio.move_on_after(SHORT_WAIT), suppress(McpClientError):
+            await self.client.watch("resource", own_uri, listener)

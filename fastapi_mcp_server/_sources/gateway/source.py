@@ -2,8 +2,10 @@
 
 import asyncio
 import hashlib
+import re
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import anyio
@@ -24,22 +26,25 @@ from ..._catalog.uri_template import MAX_URI_LENGTH, Uri
 from ..._fastapi import is_async
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
-from ..._protocol.errors import McpError, ToolError
+from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError
 from ..._protocol.questions import InputRequired
 from ...client import McpServerConfig
 from ...client._config import allows_tool
 from ...client._logs import keep_query_out_of_logs
 from ...client._relay import RelayClient
 from ..selection import ask, returned_options
-from ..upstream import LIST_WAIT, Credentials, Upstream
+from ..upstream import Credentials, Pool, Upstream
 from .forwarding import failure, forward, unavailable
-from .runners import Forward, safe_name, stand_in
-from .session import Session
+from .runners import Forward, digest, safe_name, stand_in
+from .session import SHORT_WAIT, Health, Session
 
 OptionsFor = Callable[[types.Tool], Mapping[str, Any] | None]
 
 _QUESTIONS = ("elicitation.form", "elicitation.url", "sampling", "sampling.tools", "roots")
 _MAX_CONNECTED, _MAX_PROCESSES = 256, 16  # The default of `max_sessions`, for a URL and for a command.
+_VIEW = "ui://"  # Hosts demand this scheme of a view, so its URI never changes.
+_MAX_IDLE_STREAMS = 32  # Sessions that hold a socket open for a caller who has only read the lists.
+_MAX_INSTRUCTIONS = 8192  # Characters of one server's.
 _MAX_DECLARED_BYTES = 32 * 1024 * 1024  # Of the list entries whose declarations are kept for the next session.
 
 
@@ -48,6 +53,7 @@ class IncludedServer(Upstream):
         self,
         server: Server,
         config: McpServerConfig,
+        leads_to: Callable[[Call, str, "IncludedServer"], Awaitable[bool]],
         prefix: str | None,
         max_sessions: int | None,
         credentials: Credentials | None,
@@ -66,6 +72,12 @@ class IncludedServer(Upstream):
         self.config = config
         if config.url:
             keep_query_out_of_logs(config.url)
+        plain = re.sub("[^a-z0-9.-]", "-", config.id.lower())
+        self.via = f"via-{plain}+" if plain == config.id else f"via-{plain}-{digest(config.id)}+"
+        """Goes before a URI that would otherwise not lead to this server, or not to it alone."""
+        self.pool = Pool(None)  # Each running call and each stream has a connection, and other limits bound those.
+        self._health = Health()
+        self._leads_to = leads_to
         self.sessions: dict[Hashable, Session] = {}
         self.tasks: set[asyncio.Task[None]] = set()
         """Also those of sessions that are closing."""
@@ -80,17 +92,29 @@ class IncludedServer(Upstream):
         self.unlisted = self._stand_in("resource", entry, {}, self._forward)
         """Stands for a resource that the server has but does not list, such as a view or a link in a result."""
 
-    def _stand_in(self, kind: str, entry: JsonObject, own: Mapping[str, Any], forward: Forward) -> Declaration:
+    def _stand_in(
+        self, kind: str, entry: JsonObject, own: Mapping[str, Any], forward: Forward, has_rival: bool = False
+    ) -> Declaration:
         options = layered(self.shared, own)
         if forward == self._unreachable:  # The call will fail, so there is nothing to confirm or to run later.
             options |= {"confirm": False, "task": False}
         elif self.config.approval == "always":
             options["confirm"] = options.get("confirm") or True
-        return self._catalog.admit(stand_in(kind, entry, self.prefix, options, forward, self.providers))
+        return self._catalog.admit(stand_in(kind, entry, self.prefix, options, forward, self.providers, has_rival))
 
-    def _declare(self, kind: str, entry: JsonObject) -> Declaration | None:
+    def _declare_all(self, kind: str, entries: list[JsonObject]) -> Iterator[Declaration | None]:
+        names = Counter(safe_name(entry["name"]) for entry in entries)
+        return (self._declare(kind, entry, names[safe_name(entry["name"])] > 1) for entry in entries)
+
+    def qualified(self, item: Declaration) -> Declaration:
+        """A listed resource under the URI that names this server."""
+        entry = {**(item.relayed or {}), "_meta": dict(item.meta)}
+        field = "uriTemplate" if "uriTemplate" in entry else "uri"
+        return self._declare("resource", {**entry, field: self.via + entry[field]}) or item
+
+    def _declare(self, kind: str, entry: JsonObject, has_rival: bool = False) -> Declaration | None:
         """Equal entries share a declaration, which holds nothing of a caller."""
-        key = kind.encode() + to_json(entry)
+        key = to_json([kind, has_rival, entry])
         if (found := self._declared.get(key)) is None:
             found = []
             try:
@@ -99,7 +123,7 @@ class IncludedServer(Upstream):
                     options_for, own = self._options_for if kind == "tool" else None, {}
                     if options_for is not None:
                         own = returned_options(ask("options", options_for, types.Tool.model_validate(entry)))
-                    found.append(self._stand_in(kind, entry, own, self._forward))
+                    found.append(self._stand_in(kind, entry, own, self._forward, has_rival))
             except Exception as error:  # Also from `options=`: without its options, a tool could lack its guards.
                 logger.warning("The %s %r of the server %r is left out: %s", kind, entry["name"], self.config.id, error)
             self._declared.put(key, found, size=len(key) + 1024)
@@ -115,12 +139,25 @@ class IncludedServer(Upstream):
         session = self.sessions.get(key)
         if session is None or not session.is_open:
             self._make_room(call)
-            client = RelayClient(self.config, credentials, capabilities, self.timeout)
-            session = self.sessions[key] = Session(self.config.id, client, self._declare, call)
+            client = RelayClient(self.config, credentials, capabilities, self.timeout, self.pool)
+            # A command can fail for one caller's variables alone.
+            health = Health() if self.config.command and credentials else self._health
+            session = self.sessions[key] = Session(self.config.id, client, self._declare_all, health, call)
             self.tasks.add(session.task)
             session.task.add_done_callback(self.tasks.discard)
         session.used = time.monotonic()
         return session
+
+    def close_idle_streams(self, call: Call) -> None:
+        idle = [
+            each
+            for each in self.sessions.values()
+            if not each.has_called and (each.client.has_session or call.server.settings.subscriptions)
+            if each.is_open and each.catalog and not (each.is_busy or each.has_listeners)
+            if each.task.get_loop() is call.cancelation.loop
+        ]
+        for session in sorted(idle, key=lambda each: each.used)[:-_MAX_IDLE_STREAMS]:
+            session.close()
 
     def _make_room(self, call: Call) -> None:
         self.sessions = {key: session for key, session in self.sessions.items() if session.is_open}
@@ -139,13 +176,24 @@ class IncludedServer(Upstream):
 
     async def _forward(self, call: Call, method: str, params: JsonObject) -> JsonObject | InputRequired:
         session = await self.session(call)
+        session.has_called = True
         if not session.catalog:
             await session.refresh(self.timeout)
         if not (session.catalog and session.is_open):
             raise unavailable(call, self.config.id, session.error)
         if method == "completion/complete" and session.client.capabilities.completions is None:
             return {"completion": {"values": []}}
-        return await forward(call, self.config.id, session, method, params)
+        asked = params.get("uri", "")
+        if addressed := params if asked else params.get("ref", {}):
+            addressed.update({key: addressed[key].removeprefix(self.via) for key in addressed.keys() & {"uri"}})
+        result = await forward(call, self.config.id, session, method, params)
+        if isinstance(result, dict):
+            for each in result.get("contents", ()) if asked.startswith(self.via) else ():
+                each["uri"] = self.via + each["uri"]
+            for block in [*result.get("content", ()), *(each["content"] for each in result.get("messages", ()))]:
+                if block.get("type") == "resource_link" and not await self._leads_to(call, block["uri"], self):
+                    block["uri"] = self.via + block["uri"]
+        return result
 
     async def _unreachable(self, call: Call, method: str, params: JsonObject) -> JsonObject:
         raise unavailable(call, self.config.id, (await self.session(call)).error)
@@ -166,7 +214,7 @@ class Gateway(Source):
         with prefix_errors(f"The included server {config.id!r}"):
             if any(other.config.id == config.id for other in self._included):
                 raise ValueError("another has the same id")
-            self._included.append(included := IncludedServer(server, config, *settings))
+            self._included.append(included := IncludedServer(server, config, self._leads_to, *settings))
         server.use(self)
         server.catalog.changed(included.unreachable["tool"])
 
@@ -186,6 +234,28 @@ class Gateway(Source):
         if tasks := [task for included in self._included for task in included.tasks if task.get_loop() is loop]:
             with anyio.CancelScope(shield=True):
                 await asyncio.wait(tasks)
+        for included in self._included:
+            await included.pool.close()
+
+    async def instructions(self, call: Call) -> list[str]:
+        """Those of each server of which the caller can see anything."""
+        found = []
+        for included, session in (await self._sessions(call, self._included))[0].items():
+            items = [item for members in session.catalog.values() for item in members.values()]
+            if items and (text := session.instructions) and await access.visible(call, items):
+                names = f", whose tools' names here begin with {included.prefix}" if included.prefix else ""
+                found.append(f"From the server {included.config.id!r}{names}:\n{text[:_MAX_INSTRUCTIONS]}")
+        return found
+
+    async def _leads_to(self, call: Call, uri: str, included: IncludedServer) -> bool:
+        """Whether a link that a server gave would be read from that server."""
+        if any(call.server.catalog.match(uri)):
+            return False
+        sessions, _ = await self._sessions(call, self._included, for_list=False)
+        if included in sessions and not sessions[included].has_resources:
+            return True  # The link is for the host to open.
+        owners = [owner for owner, _ in _find_resource(call, uri, sessions)]
+        return owners == [included] or (not owners and uri.lower().startswith(("http:", "https:")))
 
     async def after_admission(self, call: Call) -> None:
         """A subscription keeps the caller's sessions open, because the servers announce their changes on those."""
@@ -211,44 +281,47 @@ class Gateway(Source):
                 refusals[included] = error
                 if for_list and not isinstance(error, HTTPException | McpError | ToolError):
                     logger.exception("The included server %r is left out.", included.config.id)
-        for session in sessions.values():
+        for included, session in sessions.items():
             await session.ready()
+            included.close_idle_streams(call)
         return sessions, refusals
 
     async def declarations(self, call: Call, kind: str, key: str | None) -> Sequence[Declaration]:
         if key is None:
             sessions, _ = await self._sessions(call, self._included)
-            return [item for each in sessions.values() for item in each.catalog.get(kind, {}).values()]
+            listed = [(owner, item) for owner, each in sessions.items() for item in each.catalog.get(kind, {}).values()]
+            counts = Counter(item.key for _, item in listed if kind == "resource" and not item.key.startswith(_VIEW))
+            return [owner.qualified(item) if counts[item.key] > 1 else item for owner, item in listed]
         if kind == "resource" and len(key) > MAX_URI_LENGTH:
             return ()
         servers = [included for included in self._included if kind == "resource" or key.startswith(included.prefix)]
+        servers = [included for included in servers if key.startswith(included.via)] or servers
         if kind != "resource" and len(servers) == 1 and not access.has_scopes(call, servers[0].unlisted):
             return [servers[0].unreachable[kind]]  # No connection is opened for a caller who will be refused.
         sessions, refusals = await self._sessions(call, servers, for_list=False)
 
-        def find() -> tuple[Session, Declaration] | None:
+        def find() -> list[tuple[IncludedServer, Declaration]]:
             if kind == "resource":
                 return _find_resource(call, key, sessions)
-            return next(
-                ((each, item) for each in sessions.values() if (item := each.catalog.get(kind, {}).get(key))), None
-            )
+            named = ((included, each.catalog.get(kind, {}).get(key)) for included, each in sessions.items())
+            return [(included, item) for included, item in named if item][:1]
 
         async def look_again(included: IncludedServer, session: Session) -> None:
             # A URI has no prefix, so it may well be another server's, or nobody's.
-            await session.refresh(LIST_WAIT if kind in session.catalog or kind == "resource" else included.timeout)
+            await session.refresh(SHORT_WAIT if kind in session.catalog or kind == "resource" else included.timeout)
             if find():
                 group.cancel_scope.cancel()
 
-        if (found := find()) is None:
+        if not (found := find()):
             async with anyio.create_task_group() as group:
                 for included, session in sessions.items():
                     if kind != "resource" or kind not in session.catalog:
                         group.start_soon(look_again, included, session)
         is_following = kind == "resource" and call.message.method not in ("resources/read", "completion/complete")
         if found := found or find():
-            session, item = found
+            included, item = found[0] if len(found) == 1 else await _sole_owner(call, key, found)
             if is_following and access.has_scopes(call, item) and await access.exists(call, item):
-                await session.watch(key)
+                await sessions[included].watch(key, key.removeprefix(included.via))
             return [item]
         silent = [*refusals, *(included for included, session in sessions.items() if kind not in session.catalog)]
         if kind == "resource":  # A subscription runs no handler, and would seem to have succeeded.
@@ -257,22 +330,37 @@ class Gateway(Source):
         return [included.unreachable[kind] for included in silent[:1]]
 
 
+async def _sole_owner(
+    call: Call, uri: str, found: list[tuple[IncludedServer, Declaration]]
+) -> tuple[IncludedServer, Declaration]:
+    """Of several servers that have a URI, the one that this caller may read it from."""
+    allowed = [each for each in found if access.has_scopes(call, each[1]) and await access.exists(call, each[1])]
+    if len(allowed) > 1 and not uri.startswith(_VIEW):
+        choices = " or ".join(included.via + uri for included, _ in allowed)
+        raise McpError(INVALID_PARAMS, f"Several servers have this URI. Use {choices}.")
+    return (allowed or found)[0]
+
+
 def _find_resource(
     call: Call, uri: str, sessions: Mapping[IncludedServer, Session]
-) -> tuple[Session, Declaration] | None:
-    """An exact URI wins over a template. An unlisted one goes to the first server that lists its scheme."""
-    key, parsed, scheme = Resource.key_of(uri), Uri(uri), uri.partition(":")[0] + ":"
-    found: list[tuple[tuple[int, int], Session, Declaration]] = []
+) -> list[tuple[IncludedServer, Declaration]]:
+    """The servers with the best claim. An exact URI wins over a template, and that over a listed scheme."""
+    found: list[tuple[int, IncludedServer, Declaration]] = []
     for included, session in sessions.items():
-        resources = session.catalog.get("resource", {})
-        if key in resources:
-            found.append(((0, 0), session, resources[key]))
+        own, resources = uri.removeprefix(included.via), session.catalog.get("resource", {})
+        if (key := Resource.key_of(own)) in resources:
+            found.append((0, included, resources[key]))
         elif call.message.method != "completion/complete" and "resource" in session.catalog:
-            for item in resources.values():
-                if isinstance(item, Resource) and item.template.match(parsed) is not None:
-                    found.append(((1, -len(item.uri)), session, item))
+            parsed, scheme = Uri(own), own.partition(":")[0] + ":"
+            templates = [
+                r for r in resources.values() if isinstance(r, Resource) and r.template.match(parsed) is not None
+            ]
             views = (item.meta.get("ui") for item in session.catalog["tool"].values())
-            is_view = any(isinstance(view, dict) and view.get("resourceUri") == uri for view in views)
-            if is_view or any(other.startswith(scheme) for other in resources):
-                found.append(((2, not is_view), session, included.unlisted))
-    return min(found, key=lambda match: match[0])[1:] if found else None
+            if templates:
+                found.append((1, included, max(templates, key=lambda item: len(item.uri))))
+            elif any(isinstance(view, dict) and view.get("resourceUri") == own for view in views):
+                found.append((2, included, included.unlisted))
+            elif (own != uri and session.has_resources) or any(other.startswith(scheme) for other in resources):
+                found.append((3, included, included.unlisted))
+    best = min((rank for rank, *_ in found), default=None)
+    return [(included, item) for rank, included, item in found if rank == best]

@@ -1,11 +1,9 @@
 """Requests to the service that a document describes."""
 
-import asyncio
 import glob
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import quote, quote_plus, unquote, urlencode, urlsplit
 
@@ -30,7 +28,7 @@ from ..._schema.schema_arguments import SchemaArguments
 from ...client._targets import check_headers
 from ..encoding import build_body, build_path, build_query
 from ..http import VARIABLE, HttpOutput, Operation
-from ..upstream import Credentials, Upstream
+from ..upstream import Credentials, Pool, Upstream
 from .operations import DocumentedOperation
 from .schemas import validator_for
 
@@ -66,23 +64,12 @@ class Service(Upstream):
         self.query_keys: Sequence[str] = ()
         self.paths: dict[str, list[str]] = {}
         """By method, the path of every operation in the document, offered or not."""
-        self._clients: dict[asyncio.AbstractEventLoop, httpx2.AsyncClient] = {}
-
-    async def close(self) -> None:
-        if client := self._clients.pop(asyncio.get_running_loop(), None):
-            await client.aclose()
+        self.pool = Pool(_MAX_CONNECTIONS)
 
     async def send(self, request: httpx2.Request, limit: int) -> Response:
         """One request, never repeated and never redirected."""
-        loop = asyncio.get_running_loop()
-        if loop not in self._clients:
-            self._clients = {other: client for other, client in self._clients.items() if not other.is_closed()}
-            self._clients[loop] = httpx2.AsyncClient(
-                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),  # Callers share the client.
-                limits=httpx2.Limits(max_connections=_MAX_CONNECTIONS, max_keepalive_connections=20),
-            )
         request.extensions["timeout"] = httpx2.Timeout(None, connect=_CONNECT_TIMEOUT).as_dict()
-        answer, body = await self._clients[loop].send(request, stream=True), bytearray()
+        answer, body = await self.pool.handle_async_request(request), bytearray()
         try:
             async for chunk in answer.aiter_bytes():
                 body += chunk

@@ -29,7 +29,7 @@ from ..._protocol.codec import JsonObject
 from ...client._logs import keep_query_out_of_logs
 from ..http import tool_defaults
 from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
-from ..upstream import LIST_WAIT, RETRY_RANGE
+from ..upstream import FIRST_WAIT, RETRY_RANGE
 from .document import MAX_DOCUMENT_BYTES, METHODS, Document, parse
 from .operations import OperationReader
 from .service import OperationRunner, Service, check_base_url
@@ -166,7 +166,7 @@ class OpenApi(Source):
         if self._fetching and self._fetching.get_loop() is asyncio.get_running_loop():
             self._fetching.cancel()
             await asyncio.wait([self._fetching])
-        await self._service.close()
+        await self._service.pool.close()
 
     def capabilities(self) -> JsonObject:
         return {"tools": {}}
@@ -184,7 +184,7 @@ class OpenApi(Source):
 
     def _start_fetching(self) -> None:
         if self._url and (self._fetching is None or self._fetching.done()):
-            self._attempted, self._first_wait_ends = asyncio.Event(), time.monotonic() + LIST_WAIT
+            self._attempted, self._first_wait_ends = asyncio.Event(), time.monotonic() + FIRST_WAIT
             self._fetching = asyncio.create_task(self._fetch(self._url), context=Context())
 
     async def _fetch(self, url: str) -> None:
