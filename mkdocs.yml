@@ -37,7 +37,7 @@ nav:
   - Go to production:
       - Security: security.md
       - Deployment: deployment.md
-      - Redis and PostgreSQL backends: backends.md
+      - Workers and storage: backends.md
       - Traces, metrics and logs: telemetry.md
   - Offer more than tools:
       - Resources: resources.md

@@ -42,6 +42,7 @@ def environment() -> dict[str, str]:
     """No server looks for updates, exports telemetry or takes settings from this machine."""
     dropped = ("OTEL_", "FASTMCP_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
+        "XDG_STATE_HOME": str(ROOT / ".venv-bench" / "state"),
         "FASTMCP_CHECK_FOR_UPDATES": "off",
         "FASTMCP_ENV_FILE": os.devnull,
         "FASTMCP_LOG_LEVEL": "CRITICAL",

@@ -37,7 +37,6 @@ def run(options: Namespace, report: Report) -> None:
         settings = {
             "ENDURANCE_REDIS": redis.url,
             "ENDURANCE_POSTGRES": postgres.url,
-            "MCP_SECRET_KEY": "a-key-for-the-isolation-command-0123456789",
         }
         servers = [serve_in_process("endurance.isolation_subject:app", env=settings) for _ in range(2)]
         workers = [Subject(stack.enter_context(server), faults=False) for server in servers]

@@ -42,6 +42,7 @@ class Or(BaseModel):
 
 app = FastAPI(openapi_url=None)
 mcp = McpRouter(name="isolation", auth=auth, backend=os.environ["ENDURANCE_REDIS"])
+by_default = McpRouter(auth=auth)
 on_postgres = McpRouter(name="isolation", auth=auth, backend=os.environ["ENDURANCE_POSTGRES"])
 
 
@@ -62,6 +63,7 @@ async def size(mark: str, text: str = "") -> str:
 
 
 @mcp.tool
+@by_default.tool
 @on_postgres.tool
 async def pay(mark: str, ask: Ask) -> str:
     if not ask.confirm("Pay?"):
@@ -92,6 +94,7 @@ mcp.expose(look_up, path=f"/{{tenant}}/{TEMPLATES - 1}")
 mcp.expose(slow_route)
 app.include_router(mcp)
 app.include_router(on_postgres, prefix="/postgres")
+app.include_router(by_default, prefix="/default")
 
 
 @app.post("/def_route")

@@ -61,7 +61,7 @@ async def pay_with_typescript(urls: list[str], marks: list[str]) -> list[str]:
 
 
 async def check_repeats(workers: list[Subject], payments: int, report: Report) -> None:
-    for backend, path in (("Redis", "/mcp"), ("PostgreSQL", "/postgres/mcp")):
+    for backend, path in (("Redis", "/mcp"), ("PostgreSQL", "/postgres/mcp"), ("no setting", "/default/mcp")):
         urls = [workers[number % len(workers)].process.url + path for number in range(REPEATS)]
         for client, pay in (("Python", pay_with_python), ("TypeScript", pay_with_typescript)):
             marks = [f"{backend}-{client}-{number}" for number in range(payments)]

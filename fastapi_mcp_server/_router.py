@@ -22,7 +22,7 @@ from ._catalog.group import F, Registry
 from ._catalog.handler import FunctionRunner, Handler, prefix_errors
 from ._catalog.options import ExposeOptions, SharedOptions, check_limiter, checked
 from ._extras import import_extra
-from ._fastapi import RootRouter, is_async, name_of
+from ._fastapi import RootRouter, is_async, lifespan_scope, name_of
 from ._features.apps import Apps
 from ._features.auth.feature import Authentication
 from ._features.extensions import OwnExtension
@@ -96,9 +96,11 @@ class McpRouter(Registry, RootRouter):
             async function of your own.
         request_rate_limit: Limits each caller's requests of any method.
         secret_key: What seals state: a key, a list of keys (newest first), a `KeyRing` or a `StateProtector`.
-            Default: `MCP_SECRET_KEY`, or else a random key that other workers do not have.
-        backend: What workers share: `"redis://…"`, `"postgresql://…"` or a `Backend`. Default: this process's memory.
+            Default: `MCP_SECRET_KEY`, or else a generated key that the workers share through their store.
+        backend: What workers share: `"postgresql://…"`, `"sqlite:///mcp.db"`, `"redis://…"` or a `Backend`.
+            Default: a file in the user's state folder, which is right for all the workers of one machine.
         tasks: Where tasks are stored and run: `"sqlite:///tasks.db"`, `"postgresql://…"` or a `TaskManager`.
+            Default: the database of `backend`.
         subscriptions: Advertise and serve change notifications.
         localization: Translates what the server publishes into each caller's language.
         tool_search: List only the `pinned` tools, and four with which a model finds and calls the others: True, or a
@@ -196,6 +198,8 @@ class McpRouter(Registry, RootRouter):
             checked({"visible": visible, "output_schemas": output_schemas, **limited}), checks_scopes=auth is not None
         )
         bus = Bus(open_backend(backend), f"{name}\0{self.prefix}{path}")
+        if adopt := getattr(scheme, "_adopt_backend", None):
+            adopt(bus)
         server = self._server = Server(settings, self._catalog, bus)
 
         listening = Subscriptions(server)
@@ -206,8 +210,15 @@ class McpRouter(Registry, RootRouter):
         # Dependencies and hooks run in this order. Sources, skills and the application's own extensions come after
         # these, and are imported, when they are first used.
         server.use(CoreMethods(), self._telemetry, authentication, *filter(None, [self._localizer]))
+
+        def use_tasks_if_needed(declaration: object) -> None:
+            if getattr(declaration, "task", False) and server.defer is None:
+                server.use(_tasks(server, listening, None, name, self.prefix + path))
+
         if tasks is not None:
             server.use(_tasks(server, listening, tasks, name, self.prefix + path))
+        elif bus.lasting_database:
+            self._catalog.listeners.append(use_tasks_if_needed)
         server.use(limiting(server, check_limiter(rate_limit), check_limiter(request_rate_limit)))
         server.use(
             listening, Apps(self._catalog), *_tool_search(server, tool_search), BoundedResults(server), CostWarning()
@@ -232,6 +243,7 @@ class McpRouter(Registry, RootRouter):
 
     @asynccontextmanager
     async def _lifespan(self, app: Any) -> AsyncIterator[Any]:
+        self._server.bus.notice(lifespan_scope())
         self._server.check(app, self._entry)
         async with self._own_lifespan(app) as state, self._server.lifespan(app, self._entry):
             yield state
@@ -563,7 +575,9 @@ class McpRouter(Registry, RootRouter):
         await self._server.bus.announce(address, payload)
 
 
-def _tasks(server: Server, listening: Subscriptions, tasks: str | TaskManager, name: str | None, path: str) -> Feature:
+def _tasks(
+    server: Server, listening: Subscriptions, tasks: str | TaskManager | None, name: str | None, path: str
+) -> Feature:
     from ._features.tasks.feature import Tasks  # A tenth of the package's import time, which most apps can save.
 
     return Tasks(server, listening, tasks, name, path)

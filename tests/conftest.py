@@ -1,5 +1,6 @@
 import gc
 import re
+import secrets
 
 import pytest
 from fastapi import FastAPI
@@ -49,6 +50,21 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def no_ambient_key(monkeypatch):
     monkeypatch.delenv("MCP_SECRET_KEY", raising=False)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def state_home(tmp_path_factory):
+    """For the servers that outlive one test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", str(folder := tmp_path_factory.mktemp("state")))
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def state_folder(state_home, monkeypatch):
+    """A real server that a test starts inherits nothing from those of other tests."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(folder := state_home / secrets.token_hex(8)))
+    return folder / "fastapi-mcp-server"
 
 
 @pytest.fixture(params=[version.value for version in ProtocolVersion])

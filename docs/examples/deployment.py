@@ -4,7 +4,6 @@ from fastapi import FastAPI
 
 from fastapi_mcp_server import McpRouter
 
-# Every worker reads the same key from MCP_SECRET_KEY.
 mcp = McpRouter(name="shop", subscriptions=True, backend=os.environ.get("BACKEND_URL"))
 app = FastAPI()
 

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 from fastapi_mcp_server import McpContext, McpRouter, Progress
 
 app = FastAPI()
-mcp = McpRouter(tasks="sqlite:///tasks.db")
+mcp = McpRouter(name="reports", backend="sqlite:///tasks.db")
 
 
 class Report(BaseModel):

@@ -12,7 +12,7 @@ from .._catalog.declaration import Declaration
 from .._catalog.handler import Handler, prefix_errors
 from .._fastapi import Dependencies, DependencyGraph, HandlersRoute, inclusions, warn_if_hidden
 from .._protocol.codec import JsonObject
-from .._storage.bus import Bus
+from .._storage.bus import NEEDS_DATABASE, Bus
 from .call import Call, Outcome
 from .questions.ask import get_ask
 from .runtime import Method, MountedEndpoint, Runtime, Settings
@@ -133,13 +133,15 @@ class Server(Runtime[Call]):
                 feature.check(endpoint)
         for tool in self.catalog.members["tool"].values():
             if tool.task and self.defer is None:
-                raise ValueError(f'Tool {tool.name!r} has task=, which needs McpRouter(tasks="sqlite:///tasks.db").')
+                raise ValueError(
+                    f"Tool {tool.name!r} has task=. {NEEDS_DATABASE.format(what='Tasks', setting='tasks=')}"
+                )
         warn_if_hidden(app, route)
 
     @asynccontextmanager
     async def lifespan(self, app: Any, route: HandlersRoute) -> AsyncIterator[None]:
-        self.lifespans += 1
         self.bus.start()
+        self.lifespans += 1
         try:
             async with AsyncExitStack() as stack:
                 stack.push_async_callback(self._close_sources)

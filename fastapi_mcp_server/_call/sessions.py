@@ -15,7 +15,7 @@ from .._protocol.client import unknown_session
 from .._protocol.codec import JsonObject, dump
 from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, McpError, Rejection, ToolError, quote
 from .._protocol.jsonrpc import Result, read_cancel, write_cancel
-from .._storage.bus import Listener
+from .._storage.bus import OTHER_MACHINE, Listener
 from .call import Call, Channel, Delivery, Phase
 from .cancelation import Canceled
 
@@ -23,7 +23,6 @@ _MAX_EARLY_CANCELS = 8
 _ENDED = "ended"
 _LOG_LEVEL = "log_level"
 _USER_REJECTED = -1  # The code with which a client reports that its user refused a sampling request.
-_NO_BACKEND = "With more than one worker, 2025 clients need McpRouter(backend=...)."
 
 
 class SessionDelivery(Delivery):
@@ -32,6 +31,9 @@ class SessionDelivery(Delivery):
     ends_with_connection = False
     requires_headers = False
     _listener: Listener | None = None
+    _has_ended = False
+    _is_checked = False
+    """True once `admit` has read the session's record. Until then, the news of its end gives a 404, not a cancel."""
 
     def __init__(self, channel: Channel, log_level: str | None) -> None:
         super().__init__(channel, log_level)
@@ -52,7 +54,10 @@ class SessionDelivery(Delivery):
     def _on_stop(self, call: Call, payload: JsonObject) -> None:
         is_cancel = "cancel" in payload and payload["cancel"] == call.message.id
         if call.phase is Phase.ADMITTED:
-            if (is_cancel or "end" in payload) and payload["from"] == session_key(call):
+            if payload["from"] != session_key(call):
+                return
+            self._has_ended |= "end" in payload
+            if is_cancel or (self._has_ended and self._is_checked):
                 call.cancelation.cancel("canceled", payload.get("reason"))
         elif is_cancel and len(self._early_cancels) < _MAX_EARLY_CANCELS:  # `admit` finds an ended session by itself.
             self._early_cancels[payload["from"]] = payload.get("reason")
@@ -67,10 +72,10 @@ class SessionDelivery(Delivery):
         try:
             record = await call.server.bus.read(key)
         except Rejection:
-            return  # The backend is down. The session id holds all that a plain call needs.
-        if _ENDED in record:
+            record = {}  # The backend is down. The session id holds all that a plain call needs.
+        if _ENDED in record or self._has_ended:
             raise unknown_session()
-        self.log_level = record.get(_LOG_LEVEL, self.log_level)
+        self.log_level, self._is_checked = record.get(_LOG_LEVEL, self.log_level), True
 
     def unknown_method(self, text: str) -> McpError:
         return McpError(METHOD_NOT_FOUND, text)  # To these clients, a 404 says that the session has ended.
@@ -79,7 +84,8 @@ class SessionDelivery(Delivery):
         self, call: Call, requests: Mapping[str, JsonObject], as_result: Callable[[], Awaitable[Result]]
     ) -> JsonObject:
         bus, cancelation = call.server.bus, call.cancelation
-        keys = {f"{bus.worker}.{secrets.token_urlsafe(12)}": key for key in requests}
+        worker = await bus.introduce()
+        keys = {f"{worker}.{secrets.token_urlsafe(12)}": key for key in requests}
         messages = [dump(shaping.question(requests[key], id_, call.message.version)) for id_, key in keys.items()]
         addresses = [_answer_address(call, id_) for id_ in keys]
         responses: JsonObject = {}
@@ -111,8 +117,7 @@ class SessionDelivery(Delivery):
                 await self.channel.send(write_cancel(id_))
             if cancelation.reason or self.channel.lost:
                 raise Canceled(cancelation.reason or "disconnected")
-            text = f"No answer came within {call.limits.answer_timeout:g} s (Limits.answer_timeout)."
-            raise ToolError(text if bus.is_shared else f"{text} {_NO_BACKEND}")
+            raise ToolError(f"No answer came within {call.limits.answer_timeout:g} s (Limits.answer_timeout).")
         return {keys[id_]: _answer_in(response) for id_, response in responses.items()}
 
     async def receive(self, call: Call) -> None:
@@ -122,7 +127,6 @@ class SessionDelivery(Delivery):
         if message.method is None:
             await _pass_on_answer(call)
         elif cancel := read_cancel(message.method, message.params):
-            warn_if_unshared(call, "cancelation")
             request_id, reason = cancel
             await bus.publish(_stop_address(call), {"cancel": request_id, "reason": reason, "from": session_key(call)})
 
@@ -163,17 +167,16 @@ async def _pass_on_answer(call: Call) -> None:
         return
     if worker == bus.worker:
         bus.deliver(_answer_address(call, question_id), call.message.params)
-    elif bus.is_shared:
-        await bus.publish(_answer_address(call, question_id), call.message.params)
-    else:
-        text = f"This answers a question that another process asked. {_NO_BACKEND}"
+    elif await bus.is_foreign(worker):
+        text = f"This answers a question that another machine asked. {OTHER_MACHINE}"
         logger.warning(text)
         raise Rejection(400, INVALID_REQUEST, text)
+    else:
+        await bus.publish(_answer_address(call, question_id), call.message.params)
 
 
 async def set_log_level(call: Call, level: str) -> None:
     if call.message.session is not None:
-        warn_if_unshared(call, "log level")
         await call.server.bus.write(session_key(call), _LOG_LEVEL, level, call.limits.session_lifetime)
 
 
@@ -183,14 +186,3 @@ async def end_session(call: Call) -> None:
         raise Rejection(400, INVALID_REQUEST, "DELETE ends a session, and needs its Mcp-Session-Id.")
     await call.server.bus.write(session_key(call), _ENDED, "1", call.limits.session_lifetime)
     await call.server.bus.publish(_stop_address(call), {"end": True, "from": session_key(call)})
-
-
-def warn_if_unshared(call: Call, what: str) -> None:
-    server, session = call.server, call.message.session
-    if session and not server.bus.is_shared and session.worker != server.bus.worker and what not in server.warned:
-        server.warned.add(what)
-        logger.warning(
-            "A 2025 client's %s came to another process than its session began on. If that was a restart, all "
-            "is well. With more than one worker, it takes effect only with McpRouter(backend=...).",
-            what,
-        )

@@ -142,7 +142,7 @@ def worker(
     managers = [feature.manager for feature in features if isinstance(feature, Tasks)]
     shared = [manager for manager in managers if not isinstance(manager, MemoryTaskManager)]
     if not shared:
-        message = 'The app stores no tasks that another process could run. Pass McpRouter(tasks="sqlite:///tasks.db").'
+        message = 'The app stores no tasks that another process could run. Pass McpRouter(backend="sqlite:///mcp.db").'
         raise typer.BadParameter(message, param_hint="MODULE:APP")
     for manager in shared if concurrency else ():
         if not isinstance(manager, DurableTaskManager):

@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 from fastapi.security.api_key import APIKeyBase
 from fastapi.security.base import SecurityBase
 
-from .apps import lifespan_state, mapped_response
+from .apps import lifespan_scope, lifespan_state, mapped_response
 from .functions import (
     EMPTY,
     Function,
@@ -60,6 +60,7 @@ __all__ = [
     "is_bare_scheme",
     "is_embedded",
     "is_generator",
+    "lifespan_scope",
     "lifespan_state",
     "mapped_response",
     "matched_inclusion",

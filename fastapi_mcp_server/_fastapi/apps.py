@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping
+from types import FrameType
 from typing import Any, Literal
 
 from starlette.concurrency import run_in_threadpool
@@ -31,6 +32,18 @@ async def mapped_response(request: Request, error: Exception) -> Response | None
     return response
 
 
+def _lifespan_frame() -> FrameType | None:
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not Router.lifespan.__code__:
+        frame = frame.f_back
+    return frame
+
+
+def lifespan_scope() -> Mapping[str, Any]:
+    """The ASGI scope of the lifespan that is starting. Empty if it was not started through ASGI."""
+    return frame.f_locals["scope"] if (frame := _lifespan_frame()) else {}
+
+
 def lifespan_state() -> Callable[[], Awaitable[Mapping[str, Any]]]:
     """Call this while a lifespan starts. The function that it returns waits until all of start-up is over, and
     gives the state that requests get.
@@ -38,10 +51,7 @@ def lifespan_state() -> Callable[[], Awaitable[Mapping[str, Any]]]:
     A router's lifespan is shown neither the state nor the end of start-up, and work that no request began needs
     both. Only the frame of Starlette's `Router.lifespan` has them.
     """
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code is not Router.lifespan.__code__:
-        frame = frame.f_back
-    if frame is None:
+    if (frame := _lifespan_frame()) is None:
         logger.warning(
             "The lifespan was not started through ASGI, so tasks get no lifespan state, and may begin before start-up "
             "has ended. Start the app with a server or a test client, not with `lifespan_context`."

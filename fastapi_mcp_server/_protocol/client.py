@@ -66,7 +66,7 @@ class Session:
     capabilities: JsonObject
     info: JsonObject
     worker: str
-    """The id of the process that began the session. Another worker uses it to notice a missing shared backend."""
+    """The id of the process that began the session."""
     nonce: str
 
 

@@ -2,22 +2,23 @@
 
 import asyncio
 import concurrent.futures
-import contextvars
 import hashlib
 import json
 import os
 import secrets
-import threading
-import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, suppress
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from .._log import logger
-from .._protocol.errors import Rejection, unavailable
-from .connections import Refused
-from .memory import MemoryBackend
+from .._protocol.errors import Rejection
+from .database import Database
+from .outages import RETRY_DELAY, Background, describe, succeeds
 from .protocol import Backend
+from .sql_backend import SqlBackend
+from .store import DefaultStore, Store
 
 T = TypeVar("T")
 Listener = Callable[[Any], None]
@@ -25,154 +26,138 @@ Listener = Callable[[Any], None]
 RECONNECTED = "reconnected"
 """Listeners at this address are notified when messages from other workers may have been missed."""
 
-_CONNECT_ATTEMPTED = "attempted"  # Notified when an attempt to subscribe to the backend succeeds or fails.
+OTHER_MACHINE = "Machines share nothing unless McpRouter(backend=...) names a database or Redis that all of them use."
+NEEDS_DATABASE = (
+    '{what} are meant to last, so they need a database: McpRouter(name="…", backend="sqlite:///mcp.db") on one '
+    'machine, or backend="postgresql://…" on several. Beside Redis, give one of these URLs as {setting}.'
+)
+
 _FORMAT = 1
-_TIMEOUT = 2.0  # A backend that takes longer counts as down.
-_BACKGROUND_TIMEOUT = 5.0  # Longer, for work that no request is waiting for.
-# After a failure that took this long, calls fail at once until the backend answers again.
-_CIRCUIT_BREAKER_THRESHOLD = 1.0
-_RETRY_DELAY = 0.5
-_LOG_INTERVAL = 30.0
-_DOWN = "The server's `backend` is unreachable. Try again shortly."
-_REFUSED = "The server's `backend` refused the request. The server's log has the cause."
-
-
-class _SingletonTask:
-    """A background task of which a process runs at most one, on whichever loop first needs it."""
-
-    def __init__(self, function: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self._function = function
-        # By process id. A forked child must keep its parent's task: garbage-collecting it would close shared sockets.
-        self._tasks: dict[int, asyncio.Task[None]] = {}
-        self._lock = threading.Lock()
-
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop | None:
-        """The event loop on which the task is running, or None."""
-        task = self._tasks.get(os.getpid())
-        return task.get_loop() if task and not task.done() and task.get_loop().is_running() else None
-
-    def start(self) -> bool:
-        """Start the task unless it is running. Returns True if this call started it."""
-        with self._lock:
-            if self.loop:
-                return False
-            self._cancel()
-            self._tasks[os.getpid()] = asyncio.create_task(self._function(), context=contextvars.Context())
-            return True
-
-    def release(self) -> bool:
-        """Unregister the current task as it ends. Returns False if it was already stopped or replaced."""
-        with self._lock:
-            task = self._tasks.get(os.getpid())
-            return task is asyncio.current_task() and self._tasks.pop(os.getpid(), None) is not None
-
-    async def stop(self) -> None:
-        with self._lock:
-            task = self._cancel()
-        if task and task.get_loop() is asyncio.get_running_loop():
-            await asyncio.wait([task], timeout=_TIMEOUT)
-
-    def _cancel(self) -> asyncio.Task[None] | None:
-        if task := self._tasks.pop(os.getpid(), None):
-            with suppress(RuntimeError):  # The task's event loop has closed.
-                task.get_loop().call_soon_threadsafe(task.cancel)
-        return task
+_CONNECT_ATTEMPTED = "attempted"  # Notified when an attempt to subscribe to the backend succeeds or fails.
+_BACKGROUND_TIMEOUT = 5.0
+_WORKER_TTL = 30 * 24 * 3600
 
 
 class Bus:
     def __init__(self, backend: Backend | None, namespace: str) -> None:
-        self.is_shared = backend is not None
-        self._backend: Backend = MemoryBackend() if backend is None else backend
+        self.has_backend = backend is not None
+        self._stores = DefaultStore(namespace) if backend is None else Store(backend)
         self._prefix = f"v{_FORMAT}:{hashlib.sha256(namespace.encode()).hexdigest()[:16]}"
         self._seed = secrets.token_hex(4)
         self._listeners: dict[str, dict[Listener, asyncio.AbstractEventLoop]] = {}
-        self._cross_thread: dict[asyncio.AbstractEventLoop, list[tuple[str, Listener, Any]]] = {}
-        self._lock = threading.Lock()
-        self._receiver = _SingletonTask(self._receive)
-        self._health_check = _SingletonTask(self._wait_until_healthy)
-        self._resync_sender = _SingletonTask(self._retry_resync)
+        self._undelivered: WeakKeyDictionary[object, deque[tuple[str, Listener, Any]]] = WeakKeyDictionary()
+        self._receiver = Background(self._receive)
+        self._resync_sender = Background(self._retry_resync)
         self._announcements: set[asyncio.Task[None]] = set()
         self._is_subscribed: bool | None = None
         """Whether messages from other workers arrive. None until the first attempt to subscribe has ended."""
-        self._failure = _DOWN
-        """What clients are told about the latest failure to subscribe."""
-        self._missed_messages = False
+        self._failure: Exception | None = None
         self._needs_resync = False
-        self._next_log_time = 0.0
+        self.task_records: SqlBackend | None = None
+        """Records in the database of the router's tasks, for what must last as long as a task."""
+
+    @property
+    def _store(self) -> Store:
+        return self._stores.current if isinstance(self._stores, DefaultStore) else self._stores
+
+    @property
+    def database(self) -> Database | None:
+        """For tables of a feature's own. None with Redis, and with another backend that is no database.
+
+        Without `has_backend` it is this machine's state file, and differs between lifespans: ask for it at each use.
+        """
+        return self._store.database
+
+    @property
+    def lasting_database(self) -> Database | None:
+        """`database`, unless that is the state file, which a container loses. With None, raise `NEEDS_DATABASE`."""
+        return self.database if self.has_backend else None
 
     @property
     def worker(self) -> str:
         """An id that is unique to this process, even after a fork."""
         return f"{self._seed}{os.getpid():x}"
 
+    def notice(self, scope: Mapping[str, Any]) -> None:
+        """Call this with the ASGI scope of a lifespan or a request, before the store is used for it."""
+        if isinstance(self._stores, DefaultStore) and not self._stores.has_server:
+            self._stores.notice(scope)
+
+    def start(self) -> None:
+        """Check a configured backend, and subscribe to it."""
+        if self.has_backend:
+            if self._store.file:
+                self._store.file.check()
+            self._start_receiver()
+
+    async def introduce(self) -> str:
+        """Record that this worker uses the store, and return its id to put in ids that clients bring back."""
+        if self._is_local:
+            await self.write(f"worker:{self.worker}", "seen", "1", _WORKER_TTL)
+        return self.worker
+
+    async def is_foreign(self, worker: str) -> bool:
+        """Whether an id from `introduce` was made with another store than this one."""
+        return self._is_local and not await self.read(f"worker:{worker}")
+
+    @property
+    def _is_local(self) -> bool:
+        return not self.has_backend or self._store.file is not None
+
     def listen(self, address: str, listener: Listener) -> None:
         """Call `listener`, on the current loop, with each message to the address."""
-        with self._lock:
-            self._listeners.setdefault(address, {})[listener] = asyncio.get_running_loop()
-        self.start()
+        self._listeners.setdefault(address, {})[listener] = asyncio.get_running_loop()
+        self._start_receiver()
 
     def forget(self, address: str, listener: Listener) -> None:
-        with self._lock:
-            listeners = self._listeners.get(address, {})
-            listeners.pop(listener, None)
-            if not listeners:
-                self._listeners.pop(address, None)
+        listeners = self._listeners.get(address, {})
+        listeners.pop(listener, None)
+        if not listeners:
+            self._listeners.pop(address, None)
 
     def deliver(self, address: str, payload: Any = None) -> None:
         """Notify this process's listeners. Safe to call from any thread, and never blocks."""
-        current_loop = _running_loop()
-        if current_loop is not None and current_loop in self._cross_thread:
-            self._flush(current_loop)  # Keeps this message behind earlier ones from other threads.
         for listener, loop in self._listeners.get(address, {}).copy().items():
-            if loop is current_loop:
-                self._notify(address, listener, payload)
+            # Through a queue, so that no message from the loop overtakes an earlier one from a thread.
+            (queue := self._undelivered.setdefault(loop, deque())).append((address, listener, payload))
+            if loop is _running_loop():
+                self._notify(queue)
             else:
-                self._send_to_loop(loop, (address, listener, payload))
+                with suppress(RuntimeError):  # The listener's loop has closed.
+                    loop.call_soon_threadsafe(self._notify, queue)
 
-    def _send_to_loop(self, loop: asyncio.AbstractEventLoop, message: tuple[str, Listener, Any]) -> None:
-        with self._lock:
-            self._cross_thread.setdefault(loop, []).append(message)
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(self._flush, loop)
-            for closed in [other for other in self._cross_thread if other.is_closed()]:
-                del self._cross_thread[closed]
-
-    def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
-        with self._lock:
-            messages = self._cross_thread.pop(loop, [])
-        for message in messages:
-            self._notify(*message)
-
-    def _notify(self, address: str, listener: Listener, payload: Any) -> None:
-        # The listener may have been removed since the message was sent.
-        if listener in self._listeners.get(address, ()):
+    def _notify(self, queue: deque[tuple[str, Listener, Any]]) -> None:
+        while queue:
+            address, listener, payload = queue.popleft()
             try:
-                listener(payload)
+                if listener in self._listeners.get(address, ()):  # It may have been removed since.
+                    listener(payload)
             except Exception:
                 logger.exception("A listener failed on a message.")
 
     async def publish(self, address: str, payload: Any = None) -> None:
         """Notify the listeners of every worker. Local listeners are notified even while the backend is down."""
         self.deliver(address, payload)
-        if self.is_shared:
-            await self._call(self._backend.publish, self._prefix, self._envelope(address, payload))
+        if self._store.is_shared:
+            await self._send(address, payload)
 
     async def announce(self, address: str, payload: Any = None) -> None:
-        """Like `publish`, but survives cancelation, and after a backend failure makes other workers refresh."""
+        """`publish` for subscribers: it survives cancelation, and after a failure makes other workers refresh."""
         self.deliver(address, payload)
-        if self.is_shared:
-            task = asyncio.create_task(self._announce(self._envelope(address, payload)))
+        # A subscriber creates the file, in `connected`.
+        if self._store.is_shared and (self._store.file is None or self._store.file.exists()):
+            task = asyncio.create_task(self._announce(address, payload))
             self._announcements.add(task)
             task.add_done_callback(self._announcements.discard)
             await asyncio.shield(task)
 
-    def _envelope(self, address: str, payload: Any) -> str:
-        return json.dumps([self.worker, address, payload], ensure_ascii=False, separators=(",", ":"))
+    async def _send(self, address: str, payload: Any) -> None:
+        message = json.dumps([self.worker, address, payload], ensure_ascii=False, separators=(",", ":"))
+        await self._call(self._store.backend.publish, self._prefix, message)
 
-    async def _announce(self, message: str) -> None:
+    async def _announce(self, address: str, payload: Any) -> None:
         try:
-            await self._call(self._backend.publish, self._prefix, message)
+            await self._send(address, payload)
         except Rejection:
             self._needs_resync = True
             self._resync_sender.start()
@@ -184,13 +169,13 @@ class Bus:
         if self._needs_resync:
             self._needs_resync = sent = False  # Cleared before sending, because another message can be lost meanwhile.
             try:
-                sent = await _succeeds(self._backend.publish(self._prefix, self._envelope(RECONNECTED, None)), _TIMEOUT)
+                sent = await succeeds(self._send(RECONNECTED, None), _BACKGROUND_TIMEOUT)
             finally:
                 self._needs_resync |= not sent
 
     async def _retry_resync(self) -> None:
         while self._needs_resync:
-            await asyncio.sleep(_RETRY_DELAY)
+            await asyncio.sleep(RETRY_DELAY)
             await self._send_resync()
 
     def run_sync(self, function: Callable[[], Awaitable[None]]) -> None:
@@ -198,65 +183,54 @@ class Bus:
         if _running_loop():
             raise TypeError("from_thread is for `def` code. In `async def`, await the method itself.")
 
-        async def run(*, close: bool) -> None:
-            try:
-                await function()
-            finally:
-                if close:
-                    await _succeeds(self._backend.close(), _TIMEOUT)
+        async def run() -> None:
+            await function()
 
         if loop := self._receiver.loop:
-            future = asyncio.run_coroutine_threadsafe(run(close=False), loop)
+            future = asyncio.run_coroutine_threadsafe(run(), loop)
             with suppress(concurrent.futures.CancelledError, TimeoutError):  # The event loop is ending, or is blocked.
                 return future.result(_BACKGROUND_TIMEOUT)
             future.cancel()
-        return asyncio.run(run(close=True))
 
-    def read(self, key: str) -> Awaitable[Mapping[str, str]]:
-        return self._call(self._backend.read, f"{self._prefix}:{key}")
+        async def run_and_close() -> None:
+            try:
+                await function()
+            finally:
+                await succeeds(self._store.backend.close(), _BACKGROUND_TIMEOUT)
 
-    def write(self, key: str, field: str, value: str | None, ttl: float) -> Awaitable[None]:
-        return self._call(self._backend.write, f"{self._prefix}:{key}", field, value, ttl)
+        return asyncio.run(run_and_close())
+
+    def read(self, key: str, *, with_tasks: bool = False) -> Awaitable[Mapping[str, str]]:
+        if with_tasks and (records := self.task_records):
+            return records._database.breaker.call(records.read, f"{self._prefix}:{key}")
+        return self._call(self._store.backend.read, f"{self._prefix}:{key}")
+
+    def write(
+        self, key: str, field: str, value: str | None, ttl: float, *, with_tasks: bool = False
+    ) -> Awaitable[None]:
+        if with_tasks and (records := self.task_records):
+            return records._database.breaker.call(records.write, f"{self._prefix}:{key}", field, value, ttl)
+        return self._call(self._store.backend.write, f"{self._prefix}:{key}", field, value, ttl)
 
     def take(self, key: str, rate: float, burst: int) -> Awaitable[float]:
-        return self._call(self._backend.take, f"{self._prefix}:{key}", rate, burst)
+        return self._call(self._store.backend.take, f"{self._prefix}:{key}", rate, burst)
 
     def _call(self, method: Callable[..., Awaitable[T]], *arguments: Any) -> Awaitable[T]:
-        return self._call_shared(method, *arguments) if self.is_shared else method(*arguments)
+        store = self._store
+        return store.breaker.call(method, *arguments) if store.is_shared else method(*arguments)
 
-    async def _call_shared(self, method: Callable[..., Awaitable[T]], *arguments: Any) -> T:
-        if self._health_check.loop:
-            raise unavailable(_DOWN)
-        began = time.monotonic()
-        try:
-            async with asyncio.timeout(_TIMEOUT):
-                return await method(*arguments)
-        except Exception as error:
-            now = time.monotonic()
-            if now - began >= _CIRCUIT_BREAKER_THRESHOLD:
-                self._health_check.start()
-            if now >= self._next_log_time:
-                self._next_log_time = now + _LOG_INTERVAL
-                logger.warning("The `backend` failed: %s", _describe(error))
-            raise unavailable(_message_for(error)) from None
-
-    async def _wait_until_healthy(self) -> None:
-        """Poll until the backend answers. While this runs, requests fail at once instead of timing out."""
-        while True:
-            if await _succeeds(self._backend.read(f"{self._prefix}:probe"), _BACKGROUND_TIMEOUT):
-                return
-            await asyncio.sleep(_RETRY_DELAY)
-
-    def start(self) -> None:
-        """Subscribe to other workers' messages, unless already subscribed."""
-        if self.is_shared and self._receiver.start():
+    def _start_receiver(self) -> None:
+        if self._store.is_shared and not self._receiver.loop:
             self._is_subscribed = None
+            self._receiver.start()
 
     async def connected(self) -> None:
         """Wait until other workers' messages arrive here. Raises a 503 rejection if the backend is down."""
-        if not self.is_shared:
+        store, attempted = self._store, asyncio.Event()
+        if not store.is_shared:
             return
-        attempted = asyncio.Event()
+        if store.file and not store.file.exists():
+            await self.introduce()
 
         def on_attempt(_: None) -> None:
             attempted.set()
@@ -264,85 +238,55 @@ class Bus:
         self.listen(_CONNECT_ATTEMPTED, on_attempt)
         try:
             if self._is_subscribed is None:
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(attempted.wait(), _TIMEOUT)
+                await succeeds(attempted.wait(), store.breaker.timeout)
         finally:
             self.forget(_CONNECT_ATTEMPTED, on_attempt)
-        if not self._is_subscribed or self._health_check.loop:
-            raise unavailable(_DOWN if self._is_subscribed else self._failure)
+        if not self._is_subscribed or store.breaker.probing.loop:
+            raise store.breaker.rejection(self._failure)
 
     async def _receive(self) -> None:
-        try:
-            while True:
-                try:
-                    await self._consume()
-                    raise EOFError("Its `listen` ended.")
-                except Exception as error:
-                    if self._is_subscribed is not False or self._failure != _message_for(error):
-                        logger.warning("Cannot listen to the `backend`, and will keep trying: %s", _describe(error))
-                    self._failure = _message_for(error)
-                self._is_subscribed, self._missed_messages = False, True
-                self.deliver(_CONNECT_ATTEMPTED)
-                await asyncio.sleep(_RETRY_DELAY)
-        except asyncio.CancelledError:
-            if self._receiver.release():
-                self._move_receiver()
-            raise
+        while True:
+            try:
+                await self._consume()
+                raise EOFError("Its `listen` ended.")
+            except Exception as error:
+                if self._is_subscribed is not False or type(error) is not type(self._failure):
+                    name = self._store.breaker.name
+                    logger.warning("Cannot listen to the %s, and will keep trying: %s", name, describe(error))
+                self._is_subscribed, self._failure = False, error
+            self.deliver(_CONNECT_ATTEMPTED)
+            await asyncio.sleep(RETRY_DELAY)
 
     async def _consume(self) -> None:
-        async with aclosing(self._backend.listen(self._prefix)) as messages:
+        async with aclosing(self._store.backend.listen(self._prefix)) as messages:
             async with asyncio.timeout(_BACKGROUND_TIMEOUT):
                 await anext(messages)
-            if self._is_subscribed is False:
-                logger.info("The `backend` is reachable again.")
-            self._is_subscribed, missed, self._missed_messages = True, self._missed_messages, False
+            was_down, self._is_subscribed, self._failure = self._is_subscribed is False, True, None
             self.deliver(_CONNECT_ATTEMPTED)
-            if missed:
+            if was_down:
+                logger.info("The %s is reachable again.", self._store.breaker.name)
                 self.deliver(RECONNECTED)
             if self._needs_resync:
                 self._resync_sender.start()
             async for message in messages:
-                self._route(message)
-
-    def _move_receiver(self) -> None:
-        """The receiver's event loop is ending, so restart the receiver on another loop that has listeners."""
-        with self._lock:
-            loops = {loop for listeners in self._listeners.values() for loop in listeners.values()}
-        loops.discard(asyncio.get_running_loop())
-        self._missed_messages = bool(loops)
-        for loop in loops:
-            with suppress(RuntimeError):  # That event loop has closed too.
-                loop.call_soon_threadsafe(self.start)
-
-    def _route(self, message: str | None) -> None:
-        try:
-            worker, address, payload = json.loads(message or "")
-            if worker != self.worker:
-                self.deliver(address, payload)
-        except (ValueError, TypeError, RecursionError):
-            logger.warning("A message from the `backend` is not in this server's format, and was dropped.")
+                try:
+                    worker, address, payload = json.loads(message or "")
+                    if worker != self.worker:
+                        self.deliver(address, payload)
+                except (ValueError, TypeError, RecursionError):
+                    logger.warning("A message from the `backend` is not in this server's format, and was dropped.")
 
     async def stop(self) -> None:
-        if not self.is_shared:
-            return
-        current_loop = asyncio.get_running_loop()
-        if pending := [task for task in self._announcements.copy() if task.get_loop() is current_loop]:
-            await asyncio.wait(pending, timeout=_TIMEOUT)
-        hanging = self._health_check.loop is not None
-        for job in (self._receiver, self._health_check, self._resync_sender):
-            await job.stop()
-        self._missed_messages = False
-        if not hanging:
-            await self._send_resync()
-        await _succeeds(self._backend.close(), _TIMEOUT)
-
-
-async def _succeeds(operation: Awaitable[object], timeout: float) -> bool:
-    with suppress(Exception):
-        async with asyncio.timeout(timeout):
-            await operation
-            return True
-    return False
+        store, loop = self._store, asyncio.get_running_loop()
+        if pending := [task for task in self._announcements.copy() if task.get_loop() is loop]:
+            await asyncio.wait(pending, timeout=store.breaker.timeout)
+        await self._resync_sender.stop()
+        await self._send_resync()
+        await self._receiver.stop()
+        await store.breaker.probing.stop()
+        await succeeds(store.backend.close(), store.breaker.timeout)
+        if isinstance(self._stores, DefaultStore):
+            self._stores.reset()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:
@@ -350,13 +294,3 @@ def _running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
-
-
-def _message_for(error: Exception) -> str:
-    return _REFUSED if isinstance(error, Refused) else _DOWN
-
-
-def _describe(error: Exception) -> str:
-    if isinstance(error, TimeoutError):
-        return "It did not answer in time."
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"

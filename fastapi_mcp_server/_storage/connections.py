@@ -30,7 +30,7 @@ def passwords_in(url: str, setting: str) -> list[str]:
     login, at, _ = url.partition("://")[2].rpartition("@")
     if re.search("[@/?#]", login):
         # A driver would take part of the password for the host, and quote it in errors.
-        raise ValueError(f"The URL for {setting} is ambiguous. Percent-encode @ / ? # in its user, password and query.")
+        raise ValueError(f"The URL of the {setting} is ambiguous. Percent-encode @ / ? # in user, password and query.")
     found = [login.partition(":")[2] if at else "", *re.findall(r"[?&]\w*password=([^&]*)", url)]
     return sorted({form for text in found if text for form in (text, unquote(text))}, key=len, reverse=True)
 

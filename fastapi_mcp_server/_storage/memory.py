@@ -13,7 +13,7 @@ _MAX_UNREAD = 10_000
 
 
 class MemoryBackend:
-    """The default backend, for one process. Holds up to `max_entries` records, and as many rate-limit buckets."""
+    """A backend for one process. Holds up to `max_entries` records, and as many rate-limit buckets."""
 
     def __init__(self, *, max_entries: int = 100_000) -> None:
         if max_entries < 1:

@@ -55,7 +55,7 @@ class RedisBackend:
 
     def __init__(self, url: str, *, max_connections: int = 10) -> None:
         redis = import_extra("redis.asyncio", "redis", "A Redis backend")
-        passwords = passwords_in(url, "backend=")
+        passwords = passwords_in(url, "`backend`")
         factory = None
         with suppress(Exception):  # The driver's message could quote the password.
             factory = _factory(redis, url)

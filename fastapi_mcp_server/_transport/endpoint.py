@@ -39,6 +39,7 @@ class EntryRoute(HandlersRoute):
         endpoints: dict[tuple[str, ...], MountedEndpoint] = {}
 
         async def handler(request: Request) -> Response:
+            self.server.bus.notice(request.scope)
             names = tuple(request.scope["path_params"])
             endpoint = endpoints.get(names)
             if endpoint is None or not endpoint.inclusion.is_current:

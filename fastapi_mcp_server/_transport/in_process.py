@@ -16,12 +16,13 @@ _BUFFERED_CHUNKS = 16  # Small, like a socket's buffer, so that the app waits fo
 
 
 @asynccontextmanager
-async def running(app: ASGIApp) -> AsyncIterator[dict[str, Any]]:
-    """Run the app's lifespan, and give its state."""
+async def running(app: ASGIApp, *, as_server: bool = False) -> AsyncIterator[dict[str, Any]]:
+    """Run the app's lifespan, and give its state. With `as_server`, its routers join this machine's other workers."""
     state: dict[str, Any] = {}
     events: asyncio.Queue[Message] = asyncio.Queue()
     answers: asyncio.Queue[Message] = asyncio.Queue()
-    scope = {"type": "lifespan", "asgi": {"version": "3.0"}, "state": state}
+    asgi = {"version": "3.0", "spec_version": "2.0"} if as_server else {"version": "3.0"}
+    scope = {"type": "lifespan", "asgi": asgi, "state": state}
     task = asyncio.ensure_future(app(scope, events.get, answers.put))
 
     async def announce(event: str) -> None:
@@ -53,7 +54,7 @@ class HttpExchange:
         all_headers = {"host": parts.netloc, "content-length": str(len(body)), **headers}
         scope = {
             "type": "http",
-            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "asgi": {"version": "3.0"},  # With a `spec_version`, a router would take this for a server.
             "http_version": "1.1",
             "method": method,
             "scheme": parts.scheme,

@@ -10,9 +10,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from fastapi_mcp_server._features.login import database, grants, passwords
+from fastapi_mcp_server._features.login import grants, passwords
 from tests.support.databases import PASSWORD, postgres_server
 from tests.support.login import bearer, check_password, error_of
+from tests.support.tasks import poll
 
 
 @pytest.fixture(scope="module")
@@ -35,6 +36,7 @@ def execute(store, statement):
         with closing(sqlite3.connect(store.removeprefix("sqlite:///"), isolation_level=None)) as connection:
             return connection.execute(statement).fetchall()
     with psycopg.connect(store, autocommit=True) as connection:
+        connection.execute("SET search_path = public, fastapi_mcp_server")
         cursor = connection.execute(statement)
         return cursor.fetchall() if cursor.description else []
 
@@ -97,6 +99,10 @@ def test_what_format_1_stored_still_opens(serve, store, monkeypatch):
     assert guarded.decide(guarded.authorize(), username="bob", password="right").status_code == 429
 
 
+def breaker_of(host):
+    return host.http.app.state.login._settings.store.database.breaker
+
+
 def assert_unavailable(host, tokens):
     for response in (host.me(tokens), host.call(tokens, "whoami"), host.refresh(tokens), host.register()):
         assert (response.status_code, response.headers["retry-after"]) == (503, "1")
@@ -109,7 +115,7 @@ def test_postgres_that_is_down_or_hangs_gives_503_and_logins_survive(serve, post
     host = serve()
     tokens = host.log_in()
     with postgres.frozen(), monkeypatch.context() as patch:
-        patch.setattr(database, "TIMEOUT", 0.05)
+        patch.setattr(breaker_of(host), "timeout", 0.05)
         assert_unavailable(host, tokens)
     postgres.stop()
     try:
@@ -119,8 +125,8 @@ def test_postgres_that_is_down_or_hangs_gives_503_and_logins_survive(serve, post
         assert_unavailable(started_meanwhile, tokens)
     finally:
         postgres.start()
-    assert host.works(host.refresh(tokens).json())
-    assert ("store is unavailable" in caplog.text, PASSWORD in caplog.text) == (True, False)
+    assert host.works(poll(lambda: host.refresh(tokens), lambda response: response.status_code != 503).json())
+    assert ("The `store` failed" in caplog.text, PASSWORD in caplog.text) == (True, False)
 
 
 @on_sqlite
@@ -128,7 +134,7 @@ def test_a_locked_file_still_checks_tokens_and_a_broken_one_gives_503(serve, tmp
     host = serve()
     tokens = host.log_in()
     assert (tmp_path / "logins.db").stat().st_mode & 0o077 == 0
-    monkeypatch.setattr(database, "TIMEOUT", 0.05)
+    monkeypatch.setattr(breaker_of(host), "timeout", 0.05)
     with closing(sqlite3.connect(tmp_path / "logins.db")) as writer:
         writer.execute("BEGIN EXCLUSIVE")
         assert host.http.get("/me", headers=bearer(tokens)).status_code == 200

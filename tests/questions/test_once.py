@@ -231,12 +231,13 @@ async def test_nothing_runs_while_the_backend_is_down(monkeypatch):
         assert (await client.request("tools/call", final)).text == "1"
 
 
-async def test_workers_without_a_backend_are_warned_of(caplog):
-    async with connect(Bank().app) as first, connect(Bank().app) as second:
-        await first.request("tools/call", await answered(first))
-        assert "backend=" not in caplog.text
-        assert (await second.request("tools/call", await answered(first))).text == "1"
-    assert "backend=" in caplog.text
+async def test_only_the_store_that_asked_honors_the_answer():
+    banks = Bank(), Bank()
+    async with connect(banks[0].app) as first, connect(banks[1].app) as second:
+        final = await answered(first)
+        assert "backend=" in (await second.request("tools/call", final)).text
+        assert (await first.request("tools/call", final)).text == "1"
+    assert [bank.paid for bank in banks] == [[1], []]
 
 
 async def test_a_2025_client_is_asked_for_each_call():

@@ -93,9 +93,9 @@ async def test_state_that_grows_too_large_is_an_error_that_names_the_limit(mcp, 
         assert "max_state_bytes" in (await client.call_tool("hoard")).text
 
 
-async def test_another_processs_random_key_names_the_setting(caplog):
+async def test_another_stores_generated_key_names_the_setting(caplog):
     reply = await finish(node(), await begin(node()))
-    assert "MCP_SECRET_KEY" in reply.error["message"] and "MCP_SECRET_KEY" in caplog.text
+    assert "backend=" in reply.error["message"] and "backend=" in caplog.text
 
 
 async def test_rotation_through_lists_never_refuses_a_neighbors_state(monkeypatch):

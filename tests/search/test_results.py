@@ -204,7 +204,8 @@ def test_only_the_same_caller_with_the_same_rights_can_read():
 
 
 def test_a_callers_oldest_results_make_room_before_those_of_others():
-    limits = Limits(max_kept_bytes_per_caller=2 * 16384, max_kept_bytes=3 * 16384)
+    size = len(json.dumps(ROWS))  # A little more than it takes in the store.
+    limits = Limits(max_kept_bytes_per_caller=2 * size, max_kept_bytes=3 * size)
     with McpTestClient(app_of(router(limits=limits))) as client:
         kept = []
 

@@ -39,9 +39,11 @@ def name():
     return secrets.token_hex(8)
 
 
-@pytest.fixture(params=["memory", "redis", "postgres", "pooler"])
-def setting(request):
+@pytest.fixture(params=["memory", "sqlite", "redis", "postgres", "pooler"])
+def setting(request, tmp_path):
     """A value for `backend=`. What is opened with the same one is shared."""
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/mcp.db"
     return MemoryBackend() if request.param == "memory" else request.getfixturevalue(request.param).url
 
 

@@ -48,7 +48,7 @@ async def test_behind_a_pooler_a_missed_message_is_noticed(pooler, name, lost):
     async with listening(backend, name) as messages:
         await backend.publish(name, "lost")
         with psycopg.connect(pooler.url) as connection:
-            connection.execute("DELETE FROM mcp1_records WHERE jsonb_typeof(fields) = %s", [lost])
+            connection.execute("DELETE FROM fastapi_mcp_server.mcp1_records WHERE jsonb_typeof(fields) = %s", [lost])
         with pytest.raises(ConnectionError, match="deleted before"):
             await anext(messages)
     await backend.close()

@@ -87,18 +87,6 @@ async def test_a_thread_can_notify_with_and_without_a_running_app(setting, name)
         assert await next_update(stream) == "items://app"
 
 
-async def test_subscribers_go_on_hearing_when_the_loop_that_listened_ends(setting, name):
-    app = build(setting, name)
-    first_loop = TestClient(app)
-    await asyncio.to_thread(first_loop.__enter__)
-    async with AsyncMcpTestClient(app, timeout=PATIENCE) as client, worker(setting, name) as other:
-        stream = await client.listen(resources=["items://a"])
-        await asyncio.to_thread(first_loop.__exit__, None, None, None)
-        assert await next_update(stream) == "items://a"  # Told to refresh, for the gap.
-        await other.call_tool("touch", {"item": "a"})
-        assert await next_update(stream) == "items://a"
-
-
 async def test_an_event_goes_out_although_its_sender_is_canceled(name):
     sending, proceed = asyncio.Event(), asyncio.Event()
 

@@ -20,6 +20,7 @@ SLOW = 1 / 3600
 
 def sql(url, statement, *values):
     with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute("SET search_path = fastapi_mcp_server, public")
         cursor = connection.execute(statement, values or None)
         return cursor.fetchall() if cursor.description else None
 
@@ -127,8 +128,9 @@ async def test_postgres_tables_stay_bounded_and_lose_what_has_expired(database):
 
 async def test_a_role_that_is_given_the_documented_tables_needs_no_right_to_create(database, name):
     owner, guest = PostgresBackend(database), PostgresBackend(database.replace("postgres:", f"r{name}:"))
-    sql(database, re.search("```sql(.*?)```", (ROOT / "docs" / "backends.md").read_text("utf-8"), re.DOTALL)[1])
+    sql(database, re.search("```sql(.*?)```", (ROOT / "docs" / "formats.md").read_text("utf-8"), re.DOTALL)[1])
     sql(database, f"CREATE ROLE r{name} LOGIN PASSWORD '{PASSWORD}'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
+    sql(database, f"GRANT USAGE ON SCHEMA fastapi_mcp_server TO r{name}")
     sql(database, f"GRANT SELECT, INSERT, UPDATE, DELETE ON mcp1_records, mcp1_buckets TO r{name}")
     await guest.write("key", "a", "1", 60)
     assert await guest.take("key", 1, 1) == 0
@@ -139,7 +141,7 @@ async def test_a_role_that_is_given_the_documented_tables_needs_no_right_to_crea
 
 async def test_data_in_the_first_format_is_read(redis, database, name):
     backends = RedisBackend(redis.url), PostgresBackend(database)
-    await backends[1].read(name)
+    await asyncio.gather(backends[1].read(name), backends[1].take("another", 1, 1))
     with Redis.from_url(redis.url) as raw:
         raw.hset(f"mcp1:record:{name}", "é", "a\0")
         raw.hset(f"mcp1:bucket:{name}", mapping={"tokens": 0.5, "counted": 1e12})

@@ -1,4 +1,4 @@
-"""Three uvicorn processes on one backend, and a new connection for every request."""
+"""Three uvicorn processes on one backend or with none, and a new connection for every request."""
 
 import asyncio
 import itertools
@@ -18,10 +18,10 @@ pytestmark = pytest.mark.anyio
 MODERN = "2026-07-28"
 
 
-@pytest.fixture(scope="module", params=["redis", "postgres"])
+@pytest.fixture(scope="module", params=["default", "redis", "postgres"])
 def urls(request):
-    server = request.getfixturevalue(request.param)
-    url = server.new_database() if request.param == "postgres" else server.url
+    server = None if request.param == "default" else request.getfixturevalue(request.param)
+    url = server.new_database() if request.param == "postgres" else getattr(server, "url", "")
     env = {"BACKEND_URL": url, "SERVER_NAME": secrets.token_hex(8)}
     with ExitStack() as stack, ThreadPoolExecutor() as threads:
 

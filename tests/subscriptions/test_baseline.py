@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import secrets
 
 import pytest
 from starlette.requests import Request
@@ -41,7 +42,8 @@ async def test_tasks_and_entries_return_to_their_baseline(era):
     )
     slots = AT_ONCE + 3  # The last sixteenth is kept for other callers.
     backend, limits = Counted(), Limits(max_running_calls=slots, **dict.fromkeys(counts, AT_ONCE))
-    mcp = with_notes(McpRouter(name="notes", subscriptions=True, auth=who, backend=backend, limits=limits))
+    settings = {"backend": backend, "limits": limits, "secret_key": secrets.token_hex(32)}
+    mcp = with_notes(McpRouter(name="notes", subscriptions=True, auth=who, **settings))
 
     @mcp.tool
     async def wait(progress: Progress) -> None:

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from pydantic import BaseModel
 
 from fastapi_mcp_server import Ask, McpRouter, Progress, RateLimit
+from fastapi_mcp_server._storage.urls import open_backend
 from fastapi_mcp_server.backends import PostgresBackend, RedisBackend
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 
@@ -68,7 +69,7 @@ def build(backend, name, **options):
 
 
 def from_environment():
-    return build(os.environ["BACKEND_URL"], os.environ["SERVER_NAME"])
+    return build(os.environ["BACKEND_URL"] or None, os.environ["SERVER_NAME"])
 
 
 def worker(backend, name, era="2026-07-28", **options):
@@ -77,6 +78,8 @@ def worker(backend, name, era="2026-07-28", **options):
 
 
 def open_url(url, **options):
+    if url.startswith("sqlite"):
+        return open_backend(url)
     return (RedisBackend if url.startswith("redis") else PostgresBackend)(url, **options)
 
 

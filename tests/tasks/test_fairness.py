@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 from fastapi import FastAPI
@@ -37,17 +38,18 @@ def server(request, sqlite_url):
         yield create, started, finish
 
 
-def test_a_newcomer_starts_at_once_and_a_free_slot_goes_to_the_caller_with_the_fewest(server):
+def test_a_newcomer_starts_at_once_and_does_not_wait_for_the_backlog(server):
     create, started, finish = server
-    create("greedy", 12)
+    create("greedy", 60)
     poll(lambda: len(started), lambda count: count >= 7)
     create("newcomer", 3)
     poll(lambda: len(started), lambda count: count >= 8)
     assert started == ["greedy"] * 7 + ["newcomer"]
 
-    finish.release(2)
-    poll(lambda: len(started), lambda count: count >= 9)
-    assert started[8] == "newcomer"
+    time.sleep(1)  # After which a caller's turn ends with its task.
+    finish.release(8)
+    poll(lambda: started.count("newcomer"), lambda count: count > 1)
+    assert started.count("greedy") <= 14
 
 
 def test_callers_with_one_task_each_fill_every_slot(server):

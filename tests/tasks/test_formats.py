@@ -35,7 +35,10 @@ def connect(url, *, headers=None, path="/t/4/mcp"):
     app, mcp = FastAPI(), McpRouter(name="saved", tasks=url, auth=bearer, secret_key=KEY)
 
     def place(
-        region: Annotated[str, Header()], theme: Annotated[str, Cookie()], plan: Annotated[str, Query()], tenant: int
+        region: Annotated[str, Header()],
+        theme: Annotated[str, Cookie()],
+        plan: Annotated[str, Query(include_in_schema=False)],
+        tenant: int,
     ):
         return f"{region} {theme} {plan} {tenant}"
 

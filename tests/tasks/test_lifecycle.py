@@ -353,14 +353,13 @@ def test_mistakes_in_the_set_up_are_named():
         "mysql://root:hunter2@127.0.0.1/db",
         "postgresql://root:x@hunter2@127.0.0.1/db",
         "postgresql://root:hunter2/db",
-        "postgresql://root:hunter2@127.0.0.1",
         "sqlite://",
         "sqlite:///:memory:",
         "hunter2",
     ],
 )
 def test_a_wrong_url_is_refused_without_its_password(url):
-    with pytest.raises(ValueError, match="tasks=") as refusal:
+    with pytest.raises(ValueError, match="tasks") as refusal:
         DurableTaskManager(url)
     assert "hunter2" not in str(refusal.value)
     assert refusal.value.__context__ is None

@@ -3,7 +3,7 @@
 import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack
 
 import psycopg
 import pytest
@@ -12,7 +12,8 @@ from dbos import DBOS
 from fastapi.testclient import TestClient
 
 from fastapi_mcp_server import RateLimit
-from fastapi_mcp_server._features.tasks.database import Database
+from fastapi_mcp_server._features.tasks.engine import _migration_lock, _new_engine
+from fastapi_mcp_server._storage.urls import open_database
 from tests.support.databases import POOL_SIZE, left_on_connections, pgbouncer
 from tests.support.login import ORIGIN, Host, bearer, build
 from tests.support.servers import free_port
@@ -23,7 +24,7 @@ def test_one_pooled_url_serves_logins_tasks_and_the_backend(postgres):
     with pgbouncer(postgres) as pooler:
         direct = pooler.new_database()
         url = direct.replace("postgresql:", "postgresql+asyncpg:").replace("@", f"@127.0.0.1:{free_port()},")
-        app = build(url, router={"name": "pooled", "secret_key": KEY, "backend": url, "tasks": url})
+        app = build(None, router={"name": "pooled", "secret_key": KEY, "backend": url})
         app.state.mcp.add_tool(lambda: "done", name="job", task=True, rate_limit=RateLimit(100))
         with TestClient(app, base_url=ORIGIN, follow_redirects=False) as browser:
             host = Host(browser)
@@ -36,9 +37,10 @@ def test_one_pooled_url_serves_logins_tasks_and_the_backend(postgres):
 
 def test_workers_that_wait_to_start_leave_the_pooler_a_connection_for_the_one_whose_turn_it_is(postgres):
     def launch(url):
-        with closing(Database(url)) as database:
+        with ExitStack() as stack:
+            stack.callback((engine := _new_engine(open_database(url, "tasks"))).dispose)
             together.wait(30)
-            with database.migration_lock(), psycopg.connect(url) as connection:
+            with _migration_lock(engine), psycopg.connect(url) as connection:
                 return connection.execute("SELECT 1").fetchone()
 
     together = threading.Barrier(count := 2 * POOL_SIZE)
@@ -57,7 +59,7 @@ def test_tasks_can_join_the_sqlite_file_of_the_login_store(sqlite_url):
 
 
 def test_a_connection_that_is_lost_as_dbos_begins_a_transaction_is_discarded(postgres_url):
-    engine = Database(postgres_url).engine_for_dbos()
+    engine = _new_engine(open_database(postgres_url, "tasks"))
     with engine.connect() as connection, psycopg.connect(postgres_url) as admin:
         pid = connection.connection.driver_connection.info.backend_pid
         admin.execute("SELECT pg_terminate_backend(%s, 10000)", [pid])

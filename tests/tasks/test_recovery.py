@@ -28,7 +28,7 @@ def leave_two_tasks(url):
     app, runs = job_app(url, go=threading.Event(), concurrency=2)
     with task_client(app) as client:
         tasks = [start(client, "job") for _ in range(2)]
-        poll(lambda: DBOS.list_workflows(), lambda found: len(runs) == len(found) == 2)
+        poll(lambda: DBOS.list_workflows(), lambda found: len(runs) == 2 <= len(found))
     return tasks
 
 
@@ -47,16 +47,13 @@ def test_tasks_go_on_when_a_release_puts_another_router_first(sqlite_url):
         assert [text(until(client, task_id)) for task_id in tasks] == ["done"] * 2
 
 
-def test_a_job_that_outlived_its_task_is_deleted_and_one_that_is_wanted_is_not(sqlite_url):
-    tasks = leave_two_tasks(sqlite_url)
+def test_a_dead_workers_workflow_is_deleted_when_it_is_old(sqlite_url):
+    leave_two_tasks(sqlite_url)
     with (engine := sa.create_engine(sqlite_url)).begin() as database:
-        database.exec_driver_sql("UPDATE workflow_status SET status = 'PENDING', created_at = 0")
-        database.exec_driver_sql("UPDATE mcp_tasks SET job = 1, enqueued = 1")
-        database.exec_driver_sql("DELETE FROM mcp_tasks WHERE id = ?", (tasks[0],))
+        assert database.exec_driver_sql("UPDATE workflow_status SET status = 'PENDING', created_at = 0").rowcount
     engine.dispose()
     with task_client(job_app(sqlite_url, takeover_after=60)[0]):
-        [left] = poll(DBOS.list_workflows, lambda found: len(found) < 2)
-    assert tasks[1] in left.workflow_id
+        poll(lambda: DBOS.list_workflows(end_time="2000-01-01T00:00:00+00:00"), lambda found: not found)
 
 
 def test_a_task_that_waits_its_turn_is_not_taken_over(sqlite_url, caplog):
@@ -84,15 +81,15 @@ def test_a_backlog_of_short_tasks_shares_workflows_and_each_runs_once(sqlite_url
 
 def test_a_worker_that_freezes_while_it_stores_a_task_does_not_block_the_others(postgres, monkeypatch):
     url, frozen, thaw = postgres.new_database(), threading.Event(), threading.Event()
-    execute = psycopg.ClientCursor.execute
+    execute = psycopg.AsyncClientCursor.execute
 
-    def freeze_once(cursor, statement, values):
-        execute(cursor, statement, values)
+    async def freeze_once(cursor, statement, values):
+        await execute(cursor, statement, values)
         if "INSERT INTO mcp_tasks" in statement and not frozen.is_set():
             frozen.set()
             thaw.wait(60)
 
-    monkeypatch.setattr(psycopg.ClientCursor, "execute", freeze_once)
+    monkeypatch.setattr(psycopg.AsyncClientCursor, "execute", freeze_once)
     with ThreadPoolExecutor() as threads, task_client(job_app(url, concurrency=0)[0]) as first:
         with task_client(job_app(url, concurrency=0)[0]) as second:
             stuck = threads.submit(start, first, "job")

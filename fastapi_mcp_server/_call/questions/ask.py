@@ -199,7 +199,7 @@ class Asker:
         _check_question(call, request)
         questions.ask(key, request, digest)
         if once and questions.once_id is None:
-            questions.once_id = new_once_id(call)
+            questions.once_id = new_once_id()
         raise Unanswered
 
 

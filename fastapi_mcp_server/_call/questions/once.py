@@ -11,11 +11,14 @@ from contextlib import suppress
 from ..._log import logger
 from ..._protocol.errors import Rejection, ToolError
 from ..._protocol.jsonrpc import Result
+from ..._storage.bus import OTHER_MACHINE
 from ..call import Call, Outcome
 from ..cancelation import Canceled
 from ..question_state import QuestionState
 
 _FIELD = "state"
+_OFFERED = "offered"
+_FOREIGN = f"This answer is for a question that another machine asked, or that the store has lost. {OTHER_MACHINE}"
 _CHECK = "Check whether it took effect before you make the call anew."
 _ENDINGS = {
     "completed": "That call completed.",
@@ -25,8 +28,8 @@ _ENDINGS = {
 _UNSETTLED = f"That call is still running, or its end was not recorded. {_CHECK}"
 
 
-def new_once_id(call: Call) -> str:
-    return f"{call.server.bus.worker}.{secrets.token_urlsafe(16)}"
+def new_once_id() -> str:
+    return secrets.token_urlsafe(16)
 
 
 def _lifetime(call: Call) -> float:
@@ -34,18 +37,23 @@ def _lifetime(call: Call) -> float:
     return call.limits.state_lifetime * (call.limits.max_rounds + 1)
 
 
+async def offer(call: Call, questions: QuestionState) -> None:
+    """Record that this store has asked. No other may honor the answers, because it cannot know if they were used."""
+    if questions.once_id is not None:
+        await call.server.bus.write(f"once:{questions.once_id}", _OFFERED, "1", _lifetime(call))
+
+
 async def claim(call: Call, questions: QuestionState) -> None:
     """Raise unless this is the only request that may use the answers. While the backend is down, none may."""
     if questions.once_id is None:
         return
     bus, key = call.server.bus, f"once:{questions.once_id}"
-    if not bus.is_shared and not questions.once_id.startswith(f"{bus.worker}.") and "once" not in call.server.warned:
-        call.server.warned.add("once")
-        logger.warning(
-            "A confirmation came to another process than the one that asked for it. Without McpRouter(backend=...), "
-            "each process can use it once, so a repeated request can run twice."
-        )
-    state = (await bus.read(key)).get(_FIELD, "0")
+    record = await bus.read(key)
+    # Release 0.2.0 put a dot in its ids, and recorded no offer. Only a backend knows whether those were used.
+    if _OFFERED not in record and not (bus.has_backend and "." in questions.once_id):
+        logger.warning(_FOREIGN)
+        raise ToolError(f"Nothing was run. {_FOREIGN} {_CHECK}")
+    state = record.get(_FIELD, "0")
     if not state.isdigit() or await bus.take(f"{key}:{state}", 1 / _lifetime(call), 1):
         said = _ENDINGS.get(state, _UNSETTLED)
         raise ToolError(f"Nothing was run, because an earlier call has used this answer. {said}")

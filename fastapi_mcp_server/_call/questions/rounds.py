@@ -15,15 +15,16 @@ from ..._protocol.content import compact
 from ..._protocol.errors import (
     INVALID_PARAMS,
     McpError,
+    Rejection,
     ToolError,
 )
 from ..._protocol.jsonrpc import Result, optional
 from ..._protocol.questions import InputRequired
 from ..call import Call
-from ..keys import ENVIRONMENT_VARIABLE, ForeignKey, Refused
+from ..keys import ForeignKey, Refused, seal_state, unseal_state
 from ..question_state import QuestionState
 from .ask import questions_of, require_input
-from .once import claim
+from .once import claim, offer
 
 _STATE_FORMAT = 1
 _ONCE_FORMAT = 2  # Adds `once_id`. A release that would not claim the answers refuses this format.
@@ -84,9 +85,8 @@ async def _input_required(call: Call) -> Result:
         payload = [*start, questions.rounds, questions.shown, answers, questions.state]
         payload += [call.locale] if call.locale else []
         with anyio.fail_after(limits.call_timeout):  # The round's own timer has stopped, and a KMS can hang.
-            state = await call.server.settings.protector.seal(
-                json.dumps(payload, ensure_ascii=False).encode(), _binding(call)
-            )
+            await offer(call, questions)
+            state = await seal_state(call.server, json.dumps(payload, ensure_ascii=False).encode(), _binding(call))
     if state is not None and len(state.encode()) > limits.max_state_bytes:
         raise ToolError(f"The answers and state exceed {limits.max_state_bytes} bytes (Limits.max_state_bytes).")
     return Result.of(compact(inputRequests=questions.open or None, requestState=state), type=b"input_required")
@@ -105,7 +105,7 @@ async def restore_answers(call: Call) -> None:
             questions.state = token
             questions.answers = {key: answer for key, answer in responses.items() if isinstance(answer, dict)}
             return
-        format_, expires, *fields = json.loads(await call.server.settings.protector.unseal(token, _binding(call)))
+        format_, expires, *fields = json.loads(await unseal_state(call.server, token, _binding(call)))
         if format_ == _ONCE_FORMAT:
             questions.once_id, *fields = fields
         elif format_ != _STATE_FORMAT:
@@ -115,13 +115,11 @@ async def restore_answers(call: Call) -> None:
         questions.rounds, questions.shown, questions.answers, questions.state, *locale = fields
         # In another language a question would be another question, and its answer would not count.
         call.locale = locale[0] if locale else call.locale
-    except ForeignKey:
-        message = (
-            "The requestState was sealed with another process's random key. "
-            f"Make a key with `fastapi-mcp-server keygen`, and give it to every worker as {ENVIRONMENT_VARIABLE}."
-        )
-        logger.warning(message)
-        raise McpError(INVALID_PARAMS, message) from None
+    except ForeignKey as error:
+        logger.warning(str(error))
+        raise McpError(INVALID_PARAMS, str(error)) from None
+    except Rejection:
+        raise
     except Exception as error:
         # The text of any other exception could quote the state.
         logger.info("A requestState was refused: %s.", error if isinstance(error, Refused) else type(error).__name__)

@@ -16,6 +16,7 @@ from starlette.types import Scope
 from ..._call.challenges import ProtectedResource, challenge
 from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi import SecurityBase
+from ..._storage.bus import Bus
 from .claims import Claims, InvalidToken, canonical, check_audience, check_claims, identity_of
 from .issuer import IssuerUnavailable
 
@@ -35,6 +36,8 @@ class Bearer(SecurityBase, ABC):
 
     protected_resource: ProtectedResource
     """The OAuth metadata that `McpRouter(auth=...)` serves, so that hosts find the issuer."""
+    _adopt_backend: Callable[[Bus], None] | None = None
+    """Called by a router that has this bearer as its `auth`."""
 
     def __init__(
         self, issuer: str, resource: str, scopes: Sequence[str], scheme_name: str | None, token_format: str | None

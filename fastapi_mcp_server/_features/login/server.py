@@ -15,6 +15,7 @@ from ..._call.identity import Identity
 from ..._fastapi import APIRoute, RootRouter, add_root_route, route_contexts
 from ..._fastapi.hooks import Hook
 from ..._settings import expect
+from ..._transport.endpoint import EntryRoute
 from ..auth.bearer import Bearer, seconds
 from . import redirects
 from .accounts import Accounts
@@ -57,7 +58,7 @@ class AuthorizationServer(RootRouter):
 
     Args:
         resource: The MCP endpoint's public URL, exactly as hosts are given it.
-        store: Where logins are kept: `"sqlite:///logins.db"` or `"postgresql://…"`.
+        store: Where logins are kept: `"sqlite:///logins.db"` or `"postgresql://…"`. Default: the router's `backend`.
         user: A dependency that names the user who is logged in at the browser.
         login_url: Where to send a browser for which `user` gives None or a 401, such as `"/login?next={next}"`.
         password: A function of a user name and a password, which the consent page asks for.
@@ -90,7 +91,7 @@ class AuthorizationServer(RootRouter):
         self,
         *,
         resource: str,
-        store: str,
+        store: str | None = None,
         user: Callable[..., Any] | None = None,
         login_url: str | None = None,
         password: Callable[..., Any] | None = None,
@@ -149,6 +150,7 @@ class AuthorizationServer(RootRouter):
         )
         self.bearer: Bearer = LoginBearer(issuer, resource, offered, settings.grants, accounts)
         """The dependency that checks this server's access tokens, for `McpRouter(auth=...)` and for REST routes."""
+        self.bearer._adopt_backend = records.adopt
 
         check_password = _hook("password", password, "username", "password")
         self._browser = BrowserEndpoints(
@@ -194,6 +196,10 @@ class AuthorizationServer(RootRouter):
                 f"The AuthorizationServer is served at {served[0]}, but would send hosts to {published}. "
                 "Set issuer= to the public URL of the prefix that it is included under."
             )
+        for each in route_contexts(app.routes):  # For a router whose `auth` only depends on the bearer.
+            if isinstance(each.original_route, EntryRoute):
+                self._settings.store.adopt(each.original_route.server.bus)
+        self._settings.store.check()
         try:
             yield
         finally:

@@ -1,12 +1,15 @@
 """Describes a large JSON value, and cuts parts out of it."""
 
+import math
 from collections.abc import Sequence
+from contextlib import aclosing
 from itertools import islice
 from typing import Any
 
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import compact
 from ..._protocol.errors import ToolError, quote
+from .chunks import Chunks, Large, kind_of, step
 
 _MAX_KEYS = 30
 _MAX_KEY_CHARS = 60
@@ -16,8 +19,9 @@ _ENVELOPE_CHARS = 80  # For the members of a part besides its value.
 _TYPES = {str: "string", bool: "boolean", int: "number", float: "number", type(None): "null"}
 
 
-def _chars(value: Any) -> int:
-    return len(dump(value).decode())
+def _chars(value: Any) -> float:
+    members = value.values() if isinstance(value, dict) else [value]  # `fields` can put a `Large` in an object.
+    return math.inf if any(isinstance(member, Large) for member in members) else len(dump(value).decode())
 
 
 def outline(value: Any, max_chars: int) -> str:
@@ -29,6 +33,8 @@ def outline(value: Any, max_chars: int) -> str:
 
 
 def _outline(value: Any, depth: int) -> str:
+    if isinstance(value, Large):
+        return value.shape
     if isinstance(value, list):
         return f"[{len(value)} x {_outline(value[0], depth)}]" if value and depth else f"[{len(value)} items]"
     if isinstance(value, dict):
@@ -41,11 +47,6 @@ def _outline(value: Any, depth: int) -> str:
     return f"string of {len(value)} characters" if is_long else _TYPES[type(value)]
 
 
-def _step(key: object) -> str:
-    """One step of a JSON Pointer."""
-    return "/" + str(key).replace("~", "~0").replace("/", "~1")
-
-
 def main_path(value: Any) -> str:
     """The path of the list or text that makes up most of a value, such as `/items`."""
     if not isinstance(value, dict) or not 0 < len(value) <= _MAX_KEYS:
@@ -53,59 +54,63 @@ def main_path(value: Any) -> str:
     sizes = {key: len(dump(member)) for key, member in value.items()}
     key = max(sizes, key=sizes.__getitem__)
     is_most = sizes[key] * 2 > sum(sizes.values()) and len(key) <= _MAX_KEY_CHARS
-    return _step(key) + main_path(value[key]) if is_most else ""
+    return step(key) + main_path(value[key]) if is_most else ""
 
 
-def _resolve(value: Any, path: str) -> Any:
-    for step in path.removeprefix("/").split("/") if path else ():
-        key = step.replace("~1", "/").replace("~0", "~")
-        if isinstance(value, dict) and key in value:
-            value = value[key]
-        elif isinstance(value, list) and key.isdecimal() and int(key) < len(value):
-            value = value[int(key)]
-        else:
+async def _resolve(chunks: Chunks, path: str) -> Any:
+    value = chunks.root
+    if path == "/" and not await chunks.find(value, ""):
+        return value
+    for part in path.removeprefix("/").split("/") if path else ():
+        if not (found := await chunks.find(value, key := part.replace("~1", "/").replace("~0", "~"))):
             raise ToolError(f"The path has {quote(key)} where the value is {outline(value, 400)}.")
+        [value] = found
     return value
 
 
-def _with_fields(value: Any, fields: Sequence[str]) -> Any:
-    """An object, or each object in a list, with only these keys."""
-    items, fields = value if isinstance(value, list) else [value], list(dict.fromkeys(fields))
+async def _with_fields(chunks: Chunks, value: Any, fields: Sequence[str]) -> Any:
+    """An object with only these keys."""
+    if not fields or kind_of(value) != "dict":
+        return value
+    return {field: member for field in fields for member in await chunks.find(value, field)}
+
+
+def _check_fields(value: Any, selected: Any, fields: Sequence[str]) -> None:
+    if isinstance(selected, Large):
+        known = fields if selected.kind == "list" and selected.fields is None else selected.fields or ()
+    else:
+        items = selected if isinstance(selected, list) else [selected]
+        known = [field for field in fields if any(isinstance(item, dict) and field in item for item in items)]
     for field in fields:
-        if not any(isinstance(item, dict) and field in item for item in items):
+        if field not in known:
             raise ToolError(f"There is no field {quote(field)} in {outline(value, 400)}.")
-    chosen = [{key: item[key] for key in fields if key in item} if isinstance(item, dict) else item for item in items]
-    return chosen if isinstance(value, list) else chosen[0]
 
 
-def read_part(root: Any, path: str, fields: Sequence[str], offset: int, max_chars: int) -> JsonObject:
+async def read_part(chunks: Chunks, path: str, fields: Sequence[str], offset: int, max_chars: int) -> JsonObject:
     """As many whole items, keys or characters from `offset` on as fit in `max_chars`."""
-    path = "" if path == "/" and not (isinstance(root, dict) and "" in root) else path
-    value, room = _resolve(root, path), max(max_chars - _ENVELOPE_CHARS, max_chars // 2)
-    value = _with_fields(value, fields) if fields else value
-    if not isinstance(value, str | list | dict):
+    whole, room = await _resolve(chunks, path), max(max_chars - _ENVELOPE_CHARS, max_chars // 2)
+    value = await _with_fields(chunks, whole, fields)
+    _check_fields(whole, value, fields)
+    if (kind := kind_of(value)) not in ("str", "list", "dict"):
         return {"value": value}
     if offset and offset >= len(value):
         raise ToolError(f"The offset must be below {len(value)}, which is the length of the value.")
+    page: dict[Any, Any] = {}
     note = None
-    if isinstance(value, str):
-        part: Any = value[offset : offset + room]
-        while len(part) > 1 and (size := _chars(part)) > room:  # Escapes make JSON longer than its text.
-            part = part[: max(1, len(part) * room // size)]
-    else:
-        members = list(islice(value.items() if isinstance(value, dict) else enumerate(value), offset, None))
-        count = 0
-        for key, member in members:
-            room -= _chars(member) + (_chars(key) + 2 if isinstance(value, dict) else 1)
-            if room < 0:
+    async with aclosing(chunks.members(value, offset)) as members:
+        async for key, member in members:
+            member = await _with_fields(chunks, member, fields) if kind == "list" else member
+            size = 1 if kind == "str" else _chars(member) + (_chars(key) + 2 if kind == "dict" else 1)
+            if size > room:
+                if not page:
+                    where, shape = ("" if whole is chunks.root else path) + step(key), outline(member, max_chars // 4)
+                    note = f"Skipped, as too large for one part: {shape}. Read it with path={where!r}."
                 break
-            count += 1
-        part = dict(members[:count]) if isinstance(value, dict) else [member for _, member in members[:count]]
-        if members and not count:
-            key, member = members[0]
-            where = path + _step(key)
-            note = (
-                f"Skipped, as too large for one part: {outline(member, max_chars // 4)}. Read it with path={where!r}."
-            )
+            page[key], room = member, room - int(size)
+    part: Any = page if kind == "dict" else list(page.values())
+    if kind == "str":
+        part, room = "".join(part), room + len(part)
+        while len(part) > 1 and (size := _chars(part)) > room:  # Escapes make JSON longer than its text.
+            part = part[: max(1, int(len(part) * room / size))]
     end = offset + max(len(part), 1)
     return compact(value=part, total=len(value), next_offset=end if end < len(value) else None, note=note)

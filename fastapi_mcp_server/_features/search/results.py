@@ -84,7 +84,7 @@ class BoundedResults(Feature):
         if kept is None or tool is None or not await access.exists(call, tool):
             raise ToolError("There is no result with that id. It may have expired.")
         access.require_scopes(call, tool)  # The same caller can have another token, with fewer scopes.
-        return read_part(kept.value, path, fields, offset, min(kept.max_chars, LARGE_RESULT_CHARS))
+        return await read_part(kept.chunks, path, fields, offset, min(kept.max_chars, LARGE_RESULT_CHARS))
 
 
 def _outcome(tool: Tool, output: ToolOutput) -> str:

@@ -132,7 +132,6 @@ async def _subscribe(call: Call) -> Result:
         raise shaping.resource_not_found(uri, call.message.version)
     bus = call.server.bus
     _check_count(call, len({*await bus.read(_record(call)), canonical(uri)}))
-    sessions.warn_if_unshared(call, "subscription")
     await bus.write(_record(call), canonical(uri), uri, call.limits.session_lifetime)
     await bus.publish(session_key(call), {"subscribe": uri})
     return Result()

@@ -27,9 +27,11 @@ from ..._protocol.errors import INTERNAL_ERROR, INVALID_PARAMS, McpError, Reject
 from ..._protocol.jsonrpc import Result, optional, required
 from ..._protocol.param_headers import check_header
 from ..._protocol.versions import STATELESS
+from ..._storage.bus import NEEDS_DATABASE
+from ..._storage.sql_backend import SqlBackend
 from ..subscriptions.feature import Subscriptions
 from ..telemetry.signals import current_carrier
-from .durable import DurableTaskManager, database_file
+from .durable import DurableTaskManager
 from .key_file import use_key_file
 from .protocol import TaskManager
 from .replay import credentials_of, location_of
@@ -47,18 +49,29 @@ class Tasks(Feature):
     field = "taskIds"
 
     def __init__(
-        self, server: Server, subscriptions: Subscriptions, setting: str | TaskManager, name: str | None, path: str
+        self,
+        server: Server,
+        subscriptions: Subscriptions,
+        setting: str | TaskManager | None,
+        name: str | None,
+        path: str,
     ) -> None:
         self._server = server
         server.defer = self._defer
-        self.manager = DurableTaskManager(setting) if isinstance(setting, str) else setting
+        self.manager = DurableTaskManager(setting) if isinstance(setting, str | None) else setting
         if isinstance(self.manager, type) or not isinstance(self.manager, TaskManager):
             raise TypeError(
                 f"tasks= takes a URL as a str, or an instance of a TaskManager, not a {type(setting).__name__}."
             )
-        self._file = database_file(self.manager) if isinstance(self.manager, DurableTaskManager) else None
+        database = None
+        if isinstance(self.manager, DurableTaskManager):
+            database = self.manager._database = self.manager._database or server.bus.lasting_database
+            if database is None:
+                raise ValueError(NEEDS_DATABASE.format(what="Tasks", setting="tasks="))
+            server.bus.task_records = SqlBackend(database)
+        self._file = database.file if database else None
         has_key = not (isinstance(server.settings.protector, KeyRing) and server.settings.protector._is_random)
-        if isinstance(self.manager, DurableTaskManager) and self._file is None and not (has_key and name):
+        if database and self._file is None and not (has_key and name):
             raise ValueError(
                 f"Tasks on PostgreSQL need secret_key= (or {ENVIRONMENT_VARIABLE}), so that every machine can open "
                 "them, and a name=, which keeps servers that share a database apart. "

@@ -8,8 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from ..._log import logger
-from .fairness import select_fairly
-from .protocol import TaskRecord
+from .protocol import TaskRecord, slots_per_caller
 
 _RETRY_DELAY = 0.1
 _STOP_TIMEOUT = 10
@@ -48,10 +47,9 @@ class MemoryTaskManager:
                 self._schedule()
 
         def start_due() -> None:
-            if wake in self._schedulers:
-                for task_id in select_fairly(self._waiting(queue), len(runs), self._concurrency):
-                    self._running.add(task_id)
-                    runs[task_id] = loop.create_task(run_once(task_id), context=contextvars.Context())
+            while wake in self._schedulers and len(runs) < self._concurrency and (task_id := self._next(queue)):
+                self._running.add(task_id)
+                runs[task_id] = loop.create_task(run_once(task_id), context=contextvars.Context())
 
         def wake() -> None:
             loop.call_soon_threadsafe(start_due)
@@ -69,16 +67,12 @@ class MemoryTaskManager:
         for wake in list(self._schedulers):
             wake()
 
-    def _waiting(self, queue: str) -> list[tuple[int, str]]:
-        """The ids of the tasks that could start, with their ranks, as `select_fairly` takes them."""
+    def _next(self, queue: str) -> str | None:
+        """The oldest waiting task of the caller who has the fewest running."""
         working = [record for record in self._unfinished(queue) if record.state == "working"]
-        ranks = Counter(record.caller for record in working if record.id in self._running)
-        waiting = []
-        for record in working:
-            if record.id not in self._running:
-                ranks[record.caller] += 1
-                waiting.append((ranks[record.caller], record.id))
-        return sorted(waiting, key=lambda entry: entry[0])
+        running = Counter(record.caller for record in working if record.id in self._running)
+        record = min((r for r in working if r.id not in self._running), key=lambda r: running[r.caller], default=None)
+        return record.id if record and running[record.caller] < slots_per_caller(self._concurrency) else None
 
     def _unfinished(self, queue: str) -> list[TaskRecord]:
         now = time.time()

@@ -44,3 +44,8 @@ class TaskManager(Protocol):
 
     async def replace(self, record: TaskRecord, /) -> bool:
         """Atomically store the record if the stored revision is one less, and return whether it was."""
+
+
+def slots_per_caller(concurrency: int) -> int:
+    """One caller leaves an eighth of a process's slots to the others."""
+    return concurrency - concurrency // 8

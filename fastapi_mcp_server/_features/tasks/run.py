@@ -30,7 +30,7 @@ from .store import NewerRelease, Task, TaskStore, address
 Locate = Callable[[JsonObject, Scope], MountedEndpoint]
 """Completes a stored request's ASGI scope, and returns the endpoint that serves it."""
 
-_WATCH_INTERVAL = 0.5  # Without a backend, a run polls for cancels at this interval.
+_WATCH_INTERVAL = 0.5  # A run also polls for cancels, because the bus may not reach the process that stored one.
 _WRITE_INTERVAL = 0.1  # The shortest time between two writes of progress.
 _RETRY_DELAY = 0.5
 _MAX_MESSAGE = 500

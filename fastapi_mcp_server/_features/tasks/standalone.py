@@ -15,7 +15,7 @@ def run_worker(app: ASGIApp) -> None:
         loop, stop = asyncio.get_running_loop(), asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-        async with running(app):
+        async with running(app, as_server=True):
             await wait_for_signal(stop)
 
     asyncio.run(work())

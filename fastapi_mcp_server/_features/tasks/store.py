@@ -1,25 +1,23 @@
 """A task's stored form, and the store through which every change to it goes."""
 
-import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from ..._call.server import Server
-from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, RATE_LIMITED, McpError, Rejection, unavailable
+from ..._storage.database import TIMEOUT
+from ..._storage.outages import CircuitBreaker
 from .protocol import TaskManager, TaskRecord
 
-T = TypeVar("T")
 Status = Literal["working", "input_required", "completed", "failed", "cancelled"]
 
 FORMAT = 1
 
-_STORE_TIMEOUT = 5
 _MAX_CONFLICTS = 50
 _POLL_INTERVAL_MS = 1000
 _STATES: dict[Status, Literal["working", "waiting"]] = {"working": "working", "input_required": "waiting"}
@@ -110,20 +108,7 @@ class TaskStore:
         self._server = server
         self._manager = manager
         self._queue = queue
-        self._failing = False
-
-    async def _call_manager(self, work: Awaitable[T]) -> T:
-        try:
-            async with asyncio.timeout(_STORE_TIMEOUT):
-                result = await work
-        except Exception as error:
-            if not self._failing:
-                # Only the type: a database's errors can quote the statement's values.
-                logger.warning("The `tasks` store failed: %s.", type(getattr(error, "orig", error)).__name__)
-            self._failing = True
-            raise unavailable("The server's `tasks` store is unreachable. Try again shortly.") from None
-        self._failing = False
-        return result
+        self._breaker = CircuitBreaker("`tasks` store", TIMEOUT, lambda: manager.load("0" * 32))
 
     async def create(self, task: Task, caller: str) -> None:
         limits = self._server.settings.limits
@@ -136,7 +121,7 @@ class TaskStore:
             expires_at=task.expires_at,
             data=_encode(task),
         )
-        if not await self._call_manager(self._manager.create(record, limits.max_tasks_per_caller, limits.max_tasks)):
+        if not await self._breaker.call(self._manager.create, record, limits.max_tasks_per_caller, limits.max_tasks):
             message = (
                 f"Too many tasks are unfinished: the limits are {limits.max_tasks_per_caller} for one caller "
                 f"(Limits.max_tasks_per_caller) and {limits.max_tasks} in all (Limits.max_tasks)."
@@ -144,7 +129,7 @@ class TaskStore:
             raise Rejection(429, RATE_LIMITED, message, {"retryAfter": 1}, {"retry-after": "1"})
 
     async def _record(self, task_id: str) -> TaskRecord | None:
-        record = await self._call_manager(self._manager.load(task_id))
+        record = await self._breaker.call(self._manager.load, task_id)
         return record if record is not None and record.queue == self._queue else None
 
     async def get(self, task_id: str) -> Task | None:
@@ -174,7 +159,7 @@ class TaskStore:
                 expires_at=task.expires_at,
                 data=_encode(task),
             )
-            if await self._call_manager(self._manager.replace(changed)):
+            if await self._breaker.call(self._manager.replace, changed):
                 if before != _observable_state(task):
                     await self._server.bus.announce(address(task_id))
                 return task

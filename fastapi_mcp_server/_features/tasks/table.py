@@ -1,80 +1,54 @@
-"""The table of task records and their jobs. Every method blocks."""
+"""The table of task records and their jobs."""
 
-import time
 from collections.abc import Collection, Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-import sqlalchemy as sa
-
-from ..._storage.sqlite import use_wal
-from .database import BUSY_TIMEOUT, Database
+from ..._storage.database import Database, Table
 from .protocol import TaskRecord
 from .store import FORMAT
 
-BATCH = 500
-_DBOS_TABLE = "dbos_migrations"  # An app that runs DBOS itself can keep it in the same file.
-_LOGIN_TABLES = "mcp_logins_"  # The login store can share the file, because it never leaves a transaction open.
+_MAX_CALLERS = 64
 
-_metadata = sa.MetaData()
-_format = sa.Table(
-    "mcp_task_format", _metadata, sa.Column("version", sa.Integer, primary_key=True, autoincrement=False)
+_FORMAT = Table(
+    "mcp_task_format",
+    "version INTEGER PRIMARY KEY",
+    expires=None,
+    on_create=(f"INSERT INTO mcp_task_format VALUES ({FORMAT})",),
 )
-_tasks = sa.Table(
+# Each run of a task is a job. `job` numbers the latest, `enqueued` the latest that has started, and `beats` counts
+# that job's heartbeats.
+_TASKS = Table(
     "mcp_tasks",
-    _metadata,
-    sa.Column("id", sa.Text, primary_key=True),
-    sa.Column("queue", sa.Text, nullable=False),
-    sa.Column("caller", sa.Text, nullable=False),
-    sa.Column("state", sa.Text, nullable=False),
-    sa.Column("revision", sa.Integer, nullable=False),
-    sa.Column("expires_at", sa.Double, nullable=False),
-    # Each run of a task is a job: one DBOS workflow. `job` numbers the latest, and `enqueued` the latest given to DBOS.
-    sa.Column("job", sa.Integer, nullable=False),
-    sa.Column("enqueued", sa.Integer, nullable=False),
-    sa.Column("beats", sa.Integer, nullable=False),  # The job's heartbeats. 0 while it waits in DBOS.
-    sa.Column("data", sa.Text, nullable=False),
-    sa.Index("mcp_tasks_by_state", "queue", "state", "caller"),
-    sa.Index("mcp_tasks_by_expiry", "expires_at"),
+    """id TEXT PRIMARY KEY, queue TEXT NOT NULL, caller TEXT NOT NULL, state TEXT NOT NULL, revision INTEGER NOT NULL,
+    expires_at DOUBLE PRECISION NOT NULL, job INTEGER NOT NULL, enqueued INTEGER NOT NULL, beats INTEGER NOT NULL,
+    data TEXT NOT NULL""",
+    indexes={"by_state": "queue, state, caller"},
+    expires="expires_at",
 )
-_c = _tasks.c
-_RECORD = [_c[field.name] for field in fields(TaskRecord)]
 
-# These statements run for every task, so they are built once.
-_UNEXPIRED = _c.expires_at > sa.bindparam("now")
-_IN_QUEUE = _c.queue == sa.bindparam("in_queue")
-_CURRENT = sa.and_(  # The first test lets the database use the primary key.
-    _c.id.in_(sa.bindparam("ids")), sa.tuple_(_c.id, _c.job).in_(sa.bindparam("jobs")), _c.state == "working"
-)
-_CREATE = sa.text("""
-    INSERT INTO mcp_tasks (id, queue, caller, state, revision, expires_at, job, enqueued, beats, data)
-    SELECT :id, :queue, :caller, :state, :revision, :expires_at, 1, 0, 0, :data WHERE (
-        SELECT count(*) < :max_in_queue AND count(*) FILTER (WHERE caller = :caller) < :max_per_caller FROM mcp_tasks
-        WHERE queue = :queue AND state IN ('working', 'waiting') AND expires_at > :now
-    ) RETURNING id
-""")
-_LOAD = sa.select(*_RECORD).where(_c.id == sa.bindparam("task_id"), _UNEXPIRED)
-_REPLACE = _tasks.update().where(_c.id == sa.bindparam("task_id"), _c.revision == sa.bindparam("old")).returning(_c.id)
-_REPLACE_WORKING = _REPLACE.values(job=sa.case((_c.state == "working", _c.job), else_=_c.job + 1))
-_RANK = sa.func.row_number().over(partition_by=_c.caller, order_by=(_c.enqueued < _c.job, _c.expires_at))
-_RANKED = (
-    sa.select(_RANK.label("rank"), _c.id, _c.job, _c.enqueued, _c.expires_at)
-    .where(_IN_QUEUE, _c.state == "working", _UNEXPIRED)
-    .subquery()
-    .c
-)
-_WAITING = (
-    sa.select(_RANKED.rank, _RANKED.id, _RANKED.job)
-    .where(_RANKED.enqueued < _RANKED.job)
-    .order_by(_RANKED.rank, _RANKED.expires_at)
-    .limit(sa.bindparam("most"))
-)
-_SELECT_JOBS = sa.select(_c.id, _c.job).where(_CURRENT)
-_UNSTARTED = _SELECT_JOBS.where(_c.beats == 0)
-_UPDATE_JOBS = _tasks.update().where(_CURRENT).returning(_c.id, _c.job)
-_CLAIM = _UPDATE_JOBS.where(_c.enqueued < _c.job).values(enqueued=_c.job, beats=0)
-_BEAT = _UPDATE_JOBS.values(beats=_c.beats + 1)
-_REQUEUE = _UPDATE_JOBS.values(job=_c.job + 1)
+_CREATE = """
+INSERT INTO mcp_tasks (id, queue, caller, state, revision, expires_at, job, enqueued, beats, data)
+SELECT :id, :queue, :caller, :state, :revision, :expires_at, 1, 0, 0, :data WHERE (
+    SELECT count(*) < :max_in_queue AND count(*) FILTER (WHERE caller = :caller) < :max_per_caller FROM mcp_tasks
+    WHERE queue = :queue AND state IN ('working', 'waiting') AND expires_at > :now
+) RETURNING id"""
+_FIELDS = [field.name for field in fields(TaskRecord)]
+_LOAD = f"SELECT {', '.join(_FIELDS)} FROM mcp_tasks WHERE id = :id AND expires_at > :now"
+_REPLACE = """
+UPDATE mcp_tasks SET state = :state, revision = :revision, expires_at = :expires_at, data = :data,
+    job = CASE WHEN :state = 'working' AND state <> 'working' THEN job + 1 ELSE job END
+WHERE id = :id AND revision = :revision - 1 RETURNING enqueued < job"""
+_WORKING = "FROM mcp_tasks WHERE queue = :queue AND state = 'working'"
+_WAITING = f"{_WORKING} AND enqueued < job AND expires_at > :now"
+_CALLERS = f"SELECT caller, count(*) {_WAITING} GROUP BY caller ORDER BY min(expires_at) LIMIT {_MAX_CALLERS}"
+_START = f"""UPDATE mcp_tasks SET enqueued = job, beats = 1 WHERE enqueued < job
+AND id = (SELECT id {_WAITING} AND caller = :caller ORDER BY expires_at LIMIT 1) RETURNING id, job"""
+_CURRENT = "id = :id AND job = :job AND state = 'working' AND beats = coalesce(:beats, beats)"
+_FINISHED = "FROM mcp_tasks WHERE queue = :queue AND state = 'finished'"
+# Each caller's newest result ranks before anyone's second, so a flood leaves every other caller an even share.
+_SURPLUS = f"""SELECT id {_FINISHED}
+ORDER BY row_number() OVER (PARTITION BY caller ORDER BY expires_at DESC), expires_at DESC LIMIT 5000 OFFSET :kept"""
 
 
 class Job(NamedTuple):
@@ -84,113 +58,76 @@ class Job(NamedTuple):
     number: int
 
 
-class Table:
+class TaskTable:
     def __init__(self, database: Database, max_results: int) -> None:
         self.database = database
         self._max_results = max_results
 
-    def prepare(self) -> None:
+    async def prepare(self) -> None:
         """Create the tables. A database that a newer release has written is refused before anything changes."""
-        file = self.database.file
-        if file is not None and not file.exists():
-            file.touch(0o600)  # The file holds arguments and results.
+        self.database.check(_TASKS)
+        [(found,)] = await self.database.execute(_FORMAT, "SELECT max(version) FROM mcp_task_format", {})
+        if found != FORMAT:
+            raise RuntimeError(
+                f"The tasks database has format {found}, and this release of fastapi_mcp_server reads format "
+                f"{FORMAT}. It has not been changed. Upgrade the package."
+            )
+        await self.load("")
 
-        def create_tables(connection: sa.Connection) -> None:
-            tables = [name for name in sa.inspect(connection).get_table_names() if not name.startswith(_LOGIN_TABLES)]
-            if _format.name in tables:
-                found = connection.scalar(sa.select(sa.func.max(_format.c.version)))
-                if found != FORMAT:
-                    raise RuntimeError(
-                        f"The tasks database has format {found}, and this release of fastapi_mcp_server reads format "
-                        f"{FORMAT}. It has not been changed. Upgrade the package."
-                    )
-            elif file is not None and tables and _DBOS_TABLE not in tables:
-                raise RuntimeError(
-                    f"tasks= needs a SQLite file of its own, and {file.name} has other tables. SQLite has one "
-                    "writer, so a handler's open transaction would block its own task."
-                )
-            else:
-                _metadata.create_all(connection)
-                connection.execute(_format.insert().values(version=FORMAT))
+    async def create(self, record: TaskRecord, max_per_caller: int, max_in_queue: int) -> bool:
+        values = {**vars(record), "max_per_caller": max_per_caller, "max_in_queue": max_in_queue}
+        return bool(await self.database.execute(_TASKS, _CREATE, values, lock=record.queue))
 
-        self.database.exclusively("tables", create_tables)
-        if file is not None:
-            use_wal(file, BUSY_TIMEOUT)
+    async def load(self, task_id: str) -> TaskRecord | None:
+        rows = await self._run(_LOAD, id=task_id)
+        return TaskRecord(**dict(zip(_FIELDS, rows[0], strict=True))) if rows else None
 
-    def create(self, record: TaskRecord, max_per_caller: int, max_in_queue: int) -> bool:
-        values = {**vars(record), "max_per_caller": max_per_caller, "max_in_queue": max_in_queue, "now": time.time()}
-        return bool(self.database.write_exclusively(record.queue, _CREATE, values))
+    async def replace(self, record: TaskRecord) -> tuple[bool, bool]:
+        """Whether the record was replaced, and whether it now has a job that waits to start."""
+        rows = await self._run(_REPLACE, **vars(record))
+        return bool(rows), bool(rows and rows[0][0])
 
-    def load(self, task_id: str) -> TaskRecord | None:
-        rows = self.database.read(_LOAD, {"task_id": task_id, "now": time.time()})
-        return TaskRecord(**rows[0]._asdict()) if rows else None
+    async def waiting(self, queue: str) -> dict[str, int]:
+        """How many jobs wait to start, for each of the callers who have waited longest."""
+        return dict(await self._run(_CALLERS, queue=queue))
 
-    def replace(self, record: TaskRecord) -> bool:
-        values = {name: getattr(record, name) for name in ("state", "revision", "expires_at", "data")}
-        statement = _REPLACE_WORKING if record.state == "working" else _REPLACE
-        return bool(self.database.write(statement, {**values, "task_id": record.id, "old": record.revision - 1}))
+    async def start(self, queue: str, caller: str) -> Job | None:
+        """Take the caller's oldest waiting job."""
+        rows = await self.database.execute(_TASKS, _START, {"queue": queue, "caller": caller}, lock=caller)
+        return Job(*rows[0]) if rows else None
 
-    def waiting(self, queue: str, most: int) -> list[tuple[int, Job]]:
-        """The jobs that have not been given to DBOS, with their ranks, as `select_fairly` takes them."""
-        rows = self.database.read(_WAITING, {"in_queue": queue, "now": time.time(), "most": most})
-        return [(rank, Job(task_id, number)) for rank, task_id, number in rows]
+    async def beat(self, jobs: Collection[Job]) -> None:
+        if ids := {f"id{n}": job.task_id for n, job in enumerate(jobs)}:
+            pairs = ", ".join(f"(:id{n}, {job.number:d})" for n, job in enumerate(jobs))
+            test = f"id IN (:{', :'.join(ids)}) AND (id, job) IN (VALUES {pairs})"  # The first uses the primary key.
+            await self._run(f"UPDATE mcp_tasks SET beats = beats + 1 WHERE {test}", **ids)
 
-    def claim(self, jobs: Collection[Job]) -> list[Job]:
-        """Mark jobs as given to DBOS. Returns those that no other worker has claimed."""
-        return _jobs(self.database.write(_CLAIM, _values(jobs)))
+    async def replace_job(self, job: Job, beats: int | None = None) -> bool:
+        """Give the task a new job if this one is still current and, with `beats`, has had no more heartbeats."""
+        # Usually it is not, and a read needs no turn to write.
+        for statement in (
+            "SELECT 1 FROM mcp_tasks WHERE {}",
+            "UPDATE mcp_tasks SET job = job + 1 WHERE {} RETURNING 1",
+        ):
+            if not await self._run(statement.format(_CURRENT), id=job.task_id, job=job.number, beats=beats):
+                return False
+        return True
 
-    def beat(self, jobs: Collection[Job]) -> list[Job]:
-        """Record a heartbeat for each job. Returns the jobs that are still current."""
-        return _jobs(self.database.write(_BEAT, _values(jobs)))
+    async def heartbeats(self, queue: str) -> Mapping[Job, int]:
+        """The heartbeat counts of the current jobs that have started."""
+        rows = await self._run(f"SELECT id, job, beats {_WORKING} AND enqueued = job", queue=queue)
+        return {Job(id_, number): beats for id_, number, beats in rows}
 
-    def requeue(self, jobs: Collection[Job]) -> None:
-        """Give a new job to each task that is still working although its job has ended."""
-        if current := self.current(jobs):  # Usually none, and a read needs no turn to write.
-            self.database.write(_REQUEUE, _values(current))
-
-    def current(self, jobs: Collection[Job]) -> list[Job]:
-        return _jobs(self.database.read(_SELECT_JOBS, _values(jobs)))
-
-    def unstarted(self, jobs: Collection[Job]) -> list[Job]:
-        return _jobs(self.database.read(_UNSTARTED, _values(jobs)))
-
-    def heartbeats(self, queue: str) -> dict[Job, int]:
-        """The heartbeat counts of the current jobs that have been given to DBOS."""
-        given = sa.select(_c.id, _c.job, _c.beats).where(_IN_QUEUE, _c.state == "working", _c.enqueued == _c.job)
-        return {
-            Job(task_id, number): beats for task_id, number, beats in self.database.read(given, {"in_queue": queue})
-        }
-
-    def take_over(self, heartbeats: Mapping[Job, int]) -> list[Job]:
-        """Replace the jobs that still have these heartbeat counts, and return the replaced jobs."""
-        unchanged = sa.tuple_(_c.id, _c.beats).in_([(job.task_id, beats) for job, beats in heartbeats.items()])
-        rows = self.database.write(_REQUEUE.where(unchanged), _values(heartbeats))
-        return [Job(task_id, number - 1) for task_id, number in rows]
-
-    def delete_expired(self) -> None:
-        self._delete(sa.select(_c.id).where(_c.expires_at <= time.time()).limit(BATCH))
-
-    def delete_surplus(self, queue: str) -> int:
-        """Delete a batch of the results beyond `max_results`, and return how many.
-
-        Each caller's newest result ranks before anyone's second, so a flood leaves every other caller an even share.
-        """
-        finished = _c.queue == queue, _c.state == "finished"
-        if self.database.read(sa.select(sa.func.count()).where(*finished))[0][0] <= self._max_results:
+    async def delete_old(self, queue: str) -> int:
+        """Delete a batch of expired tasks, and one of the results beyond `max_results`. Returns how many of those."""
+        await self.database.sweep(_TASKS)
+        if (await self._run(f"SELECT count(*) {_FINISHED}", queue=queue))[0][0] <= self._max_results:
             return 0
-        rank = sa.func.row_number().over(partition_by=_c.caller, order_by=_c.expires_at.desc())
-        ranked = sa.select(_c.id).where(*finished).order_by(rank, _c.expires_at.desc()).offset(self._max_results)
-        return self._delete(ranked.limit(BATCH * 10))
+        # The ids are read first, so that SQLite's writers do not wait for the search.
+        ids = {f"id{n}": id_ for n, (id_,) in enumerate(await self._run(_SURPLUS, queue=queue, kept=self._max_results))}
+        return len(
+            ids and await self._run(f"DELETE FROM mcp_tasks WHERE id IN (:{', :'.join(ids)}) RETURNING 1", **ids)
+        )
 
-    def _delete(self, selection: sa.Executable) -> int:
-        """The ids are read first, so that SQLite's writers do not wait for the search."""
-        ids = [task_id for (task_id,) in self.database.read(selection)]
-        return len(ids and self.database.write(_tasks.delete().where(_c.id.in_(ids)).returning(_c.id)))
-
-
-def _values(jobs: Collection[Job]) -> dict[str, Any]:
-    return {"ids": [job.task_id for job in jobs], "jobs": list(jobs)}
-
-
-def _jobs(rows: list[Any]) -> list[Job]:
-    return [Job(*row) for row in rows]
+    async def _run(self, statement: str, /, **values: Any) -> list[Any]:
+        return await self.database.execute(_TASKS, statement, values)

@@ -123,7 +123,7 @@ class Telemetry(Feature):
             open_streams=sum(call.delivery.channel.is_streaming for call in list(server.calls)),
             subscriptions=self._subscriptions.used,
             outcomes=MappingProxyType(dict(self.outcomes)),
-            shared_backend=server.bus.is_shared,
+            shared_backend=server.bus.has_backend,
             key_ids=self._keys.key_ids if has_keys else (),
             key_fingerprint=self._keys.fingerprint if has_keys else None,
         )
