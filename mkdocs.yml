@@ -13,6 +13,7 @@ nav:
   - Start here:
       - Tutorial: index.md
       - Installation: install.md
+      - Hosts: hosts.md
   - Offer your routes:
       - Exposed routes: exposed-routes.md
       - Selecting routes: selecting-routes.md

@@ -68,7 +68,8 @@ def insufficient_scope(call: Call, identity: Identity, scopes: set[str]) -> Reje
         declared = [call.plan(handler).graph.scopes for handler in call.server.handlers()]
         wanted |= set(resource.scopes if resource else ()).union(*declared).intersection(identity.scopes)
     header = challenge(resource, error="insufficient_scope", scopes=sorted(wanted))
-    message = f"This needs the scopes: {' '.join(needed)}."
+    lacking = " ".join(scope for scope in needed if scope not in identity.scopes)
+    message = f"This needs the scopes: {' '.join(needed)}. The login lacks {lacking}, which only the user can allow."
     return Rejection(403, 403, message, {"requiredScopes": needed}, {"www-authenticate": header})
 
 

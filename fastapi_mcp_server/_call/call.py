@@ -355,7 +355,10 @@ class Delivery:
     task_id: str | None = None
     checkpoint: Any = None
     progress_reports = 0
-    _progress_sent = -math.inf
+    progress_time = -math.inf
+    """When progress was last sent, by the event loop's clock. Infinite while a report waits for a slow client."""
+    _highest_reported = -math.inf
+    _last_progress: JsonObject | None = None
 
     def __init__(self, channel: Channel, log_level: str | None = None) -> None:
         self.channel = channel
@@ -404,12 +407,30 @@ class Delivery:
 
     async def report_progress(self, call: Call, fields: JsonObject) -> None:
         # A later round starts again from its beginning, but the client's token is the same and progress must rise.
-        if fields["progress"] > self._progress_sent:
-            self._progress_sent = fields["progress"]
+        if fields["progress"] > self._highest_reported:
+            self._highest_reported, self.progress_time = fields["progress"], math.inf
             self.progress_reports += 1
-            await self._send_progress(shape("progress", fields, call.message.version))
+            try:
+                await self._send_progress(self._rising(shape("progress", fields, call.message.version)))
+            finally:
+                self.progress_time = call.cancelation.loop.time()
         else:
             await asyncio.sleep(0)
+
+    def heartbeat(self, call: Call) -> bytes:
+        """The last report again, or a first one of 0. Hosts end a call that reports no progress for too long."""
+        self.progress_time = call.cancelation.loop.time()
+        fields = self._last_progress or {"progressToken": call.message.meta["progressToken"], "progress": 0}
+        return notification("notifications/progress", self._rising(fields))
+
+    def _rising(self, fields: JsonObject) -> JsonObject:
+        """The protocol demands a higher value each time, so one that a heartbeat has reached rises by a millionth."""
+        if self._last_progress is not None and fields["progress"] <= (last := self._last_progress["progress"]):
+            fields = {**fields, "progress": max(round(last + 1e-6, 6), math.nextafter(last, math.inf))}
+            if fields["progress"] > fields.get("total", math.inf):
+                del fields["total"]
+        self._last_progress = fields
+        return fields
 
     async def _send_progress(self, fields: JsonObject) -> None:
         await self.channel.send(notification("notifications/progress", fields))

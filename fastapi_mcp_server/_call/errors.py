@@ -10,6 +10,7 @@ from .._fastapi import mapped_response
 from .._log import logger
 from .._protocol import errors, shaping
 from .._protocol.errors import McpError, Rejection, ResourceNotFound, ToolError, quote
+from .._protocol.hosts import quirks_of
 from .._protocol.shaping import ToolOutput
 from .._schema.results import InvalidResult
 from .call import Call, Phase
@@ -37,6 +38,8 @@ class FailedResult(ToolError):
 
 
 async def explain(call: Call, error: BaseException) -> Explanation:
+    if isinstance(error, Rejection) and error.status == 403 and _hides_403(call):
+        return _handler_failure(call, error.code, error.message)
     if isinstance(error, McpError):
         return Explanation(shaping.error(error, call.message.version))
     if isinstance(error, Canceled):
@@ -83,6 +86,8 @@ def _canceled(call: Call, error: Canceled) -> Explanation:
 
 def _from_response(call: Call, response: Response) -> Explanation:
     status, header = response.status_code, ", ".join(filter(None, response.headers.getlist("www-authenticate")))
+    if status == 403 and header and _hides_403(call):
+        return _handler_failure(call, status, f"{detail_of(response)} ({header})")
     if status == 401 or (status == 403 and header):
         header = header or "Bearer"  # HTTP demands a challenge on every 401, and many apps send none.
         if resource := call.server.settings.protected_resource:
@@ -98,6 +103,12 @@ def _from_response(call: Call, response: Response) -> Explanation:
     if wait := response.headers.get("retry-after"):
         detail += f" (Retry-After: {wait})"
     return _handler_failure(call, errors.INVALID_PARAMS if status < 500 else errors.INTERNAL_ERROR, detail)
+
+
+def _hides_403(call: Call) -> bool:
+    """Whether a refusal must be a tool error, because the host would not tell its model the reason for a 403."""
+    is_tool = call.phase is Phase.ADMITTED and call.message.method == "tools/call"
+    return is_tool and quirks_of(call.message.client_info).hides_403
 
 
 def _not_found(call: Call) -> Explanation | None:

@@ -49,6 +49,8 @@ class Tool(Declaration):
     def _as_fields(cls, options: dict[str, Any]) -> dict[str, Any]:
         fields = {**options, "meta": tool_meta(options), "listed": not options.get("internal")}
         fields.pop("visibility", None)
+        if options.get("pinned"):  # Claude Code loads other tools only when its model searches for them.
+            fields["meta"] = {"anthropic/alwaysLoad": True, **fields["meta"]}
         return fields
 
     def _validate(self) -> None:
@@ -93,14 +95,12 @@ class Tool(Declaration):
     @cached_property
     def encode(self) -> Callable[[Any], ToolOutput]:
         """Converts what the runner returns."""
-        return self.output.tool_output if self.text_mirror and self.app is None else self._encode
+        return self.output.tool_output if self.text_mirror else self._without_text_copy
 
-    def _encode(self, value: Any) -> ToolOutput:
+    def _without_text_copy(self, value: Any) -> ToolOutput:
         output = self.output.tool_output(value)
-        if self.app is not None and not output.blocks and output.structured is None:
-            # The Apps extension requires content, for the model and for hosts that show no views.
-            return output._replace(blocks=["The call failed." if output.is_error else "The call succeeded."])
-        return output._replace(mirror=output.mirror and self.text_mirror)
+        # The Apps extension requires content, for the model and for hosts that show no views.
+        return output._replace(mirror=self.app is not None and not output.blocks)
 
     @cached_property
     def result_limit(self) -> int | None:

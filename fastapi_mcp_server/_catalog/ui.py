@@ -46,8 +46,6 @@ def tool_meta(options: Mapping[str, Any]) -> JsonObject:
     app, visibility = options.get("app"), _choices(options, "visibility", AUDIENCES)
     if app is not None and not (isinstance(app, str) and app.startswith("ui://") and "{" not in app):
         raise ValueError(f"app={app!r} must be the URI of a view, as in 'ui://helpdesk/chart'")
-    if app is not None and not options.get("text_mirror", True):
-        raise ValueError("a result must have text beside its view. In place of text_mirror=False, return a ToolResult")
     if "visibility" in options and not visibility:
         raise ValueError("visibility= needs 'model', 'app' or both")
     meta = _with_ui(options, compact(resourceUri=app, visibility=visibility or None))

@@ -23,6 +23,8 @@ class Host(StrEnum):
     CURSOR = "cursor"
     VSCODE = "vscode"
     CODEX = "codex"
+    GEMINI_CLI = "gemini-cli"
+    OPENCODE = "opencode"
 
 
 _INSTRUCTIONS = {
@@ -31,9 +33,15 @@ _INSTRUCTIONS = {
     Host.CURSOR: "Merge this into .cursor/mcp.json.",
     Host.VSCODE: "Merge this into .vscode/mcp.json.",
     Host.CODEX: "Add this to ~/.codex/config.toml.",
+    Host.GEMINI_CLI: "Merge this into ~/.gemini/settings.json.",
+    Host.OPENCODE: "Merge this into ~/.config/opencode/opencode.json.",
 }
+# The host replaces these when it connects, so its file never holds the token.
 _TOKEN_SYNTAX = {
     Host.CLAUDE_DESKTOP: "<your token>",
+    Host.CLAUDE_CODE: f"${{{TOKEN_VARIABLE}}}",
+    Host.GEMINI_CLI: f"${{{TOKEN_VARIABLE}}}",
+    Host.OPENCODE: f"{{env:{TOKEN_VARIABLE}}}",
     Host.CURSOR: f"${{env:{TOKEN_VARIABLE}}}",
     Host.VSCODE: f"${{input:{TOKEN_VARIABLE}}}",
 }
@@ -57,7 +65,7 @@ def config(
         return served, name or served.endpoint().info["name"]
 
     served, name = read_app(target, app_dir, read)
-    name = "-".join(re.findall(r"[a-z0-9_]+", name.lower())) or "server"
+    name = name_in_hosts(name)
     settings = served.server.settings
     if url is None:
         command = [sys.executable, "-m", "fastapi_mcp_server", "stdio", target, "--directory", str(here)]
@@ -80,39 +88,44 @@ def config(
     typer.echo(text)
 
 
+def name_in_hosts(name: str) -> str:
+    return "-".join(re.findall(r"[a-z0-9_]+", name.lower())) or "server"
+
+
 def _for_stdio(host: Host, name: str, command: list[str], *, token: bool) -> str:
-    if host is Host.CLAUDE_CODE:
-        variable = f' --env {TOKEN_VARIABLE}="${TOKEN_VARIABLE}"' if token else ""
-        return f"claude mcp add --transport stdio {name}{variable} -- {shlex.join(command)}"
     entry: JsonObject = {"command": command[0], "args": command[1:]}
     if host is Host.CODEX:
         return _toml(name, compact(**entry, env_vars=[TOKEN_VARIABLE] if token else None))
-    return _json(
-        host, name, "stdio", compact(**entry, env={TOKEN_VARIABLE: _TOKEN_SYNTAX[host]} if token else None), token
-    )
+    if host is Host.CLAUDE_CODE:
+        variable = ["--env", f"{TOKEN_VARIABLE}={_TOKEN_SYNTAX[host]}"] if token else []
+        return shlex.join(["claude", "mcp", "add", "--transport", "stdio", name, *variable, "--", *command])
+    env = {TOKEN_VARIABLE: _TOKEN_SYNTAX[host]} if token else None
+    if host is Host.OPENCODE:
+        return _json(host, name, compact(type="local", command=command, environment=env), token)
+    return _json(host, name, compact(type=None if host is Host.CLAUDE_DESKTOP else "stdio", **entry, env=env), token)
 
 
 def _for_http(host: Host, name: str, url: str, *, token: bool) -> str:
-    if host is Host.CLAUDE_CODE:
-        header = f' --header "Authorization: Bearer ${TOKEN_VARIABLE}"' if token else ""
-        return f"claude mcp add --transport http {name} {shlex.quote(url)}{header}"
     if host is Host.CODEX:
         return _toml(name, compact(url=url, bearer_token_env_var=TOKEN_VARIABLE if token else None))
-    headers = {"Authorization": f"Bearer {_TOKEN_SYNTAX[host]}"} if token else None
-    return _json(host, name, "http", compact(url=url, headers=headers), token)
+    bearer = f"Bearer {_TOKEN_SYNTAX[host]}"
+    if host is Host.CLAUDE_CODE:
+        header = ["--header", f"Authorization: {bearer}"] if token else []
+        return shlex.join(["claude", "mcp", "add", "--transport", "http", name, url, *header])
+    kind = {Host.CURSOR: None, Host.OPENCODE: "remote"}.get(host, "http")
+    return _json(host, name, compact(type=kind, url=url, headers={"Authorization": bearer} if token else None), token)
 
 
-def _json(host: Host, name: str, transport: str, entry: JsonObject, token: bool) -> str:
-    if host is Host.CURSOR and transport == "stdio":  # Cursor needs no type for a remote server.
-        entry = {"type": transport, **entry}
-    if host is not Host.VSCODE:
-        return json.dumps({"mcpServers": {name: entry}}, indent=2)
-    prompt = {"type": "promptString", "id": TOKEN_VARIABLE, "description": f"Token for {name}", "password": True}
-    document = compact(servers={name: {"type": transport, **entry}}, inputs=[prompt] if token else None)
+def _json(host: Host, name: str, entry: JsonObject, token: bool) -> str:
+    document: JsonObject = {{Host.VSCODE: "servers", Host.OPENCODE: "mcp"}.get(host, "mcpServers"): {name: entry}}
+    if host is Host.VSCODE and token:
+        prompt = {"type": "promptString", "id": TOKEN_VARIABLE, "description": f"Token for {name}", "password": True}
+        document["inputs"] = [prompt]
     return json.dumps(document, indent=2)
 
 
 def _toml(name: str, entry: JsonObject) -> str:
     """A TOML table. JSON strings and lists are valid TOML, as long as they have no surrogate escapes."""
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in entry.items()]
-    return "\n".join([f"[mcp_servers.{name}]", *lines])
+    # Without `required`, Codex can begin a turn before the server has connected, and its model then has no tools.
+    return "\n".join([f"[mcp_servers.{name}]", *lines, "required = true"])

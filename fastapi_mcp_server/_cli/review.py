@@ -15,8 +15,11 @@ from starlette.types import ASGIApp
 
 from .._catalog.declaration import SCOPES_KEY
 from .._features.search.cost import Cost, measure
-from .._protocol.codec import JsonObject
+from .._protocol.codec import JsonObject, dump
+from .._schema.json_schema import size_of
+from .._schema.shortening import MAX_DESCRIBED_BYTES, with_constraints_in_words
 from .entries import label, summary
+from .hosts import name_in_hosts
 from .snapshot import FORMAT, SECTIONS, find_breaks, take_snapshot
 from .target import AppDir, EndpointPath, Lifespan, Target, choose_endpoint, read_app
 from .terminal import printable
@@ -26,6 +29,7 @@ _HINTS = {"readOnlyHint": "read-only", "destructiveHint": "destructive", "idempo
 # The strictest bounds among the large providers.
 _MAX_NAME = 64
 _MAX_DESCRIPTION = 1024
+_MAX_INSTRUCTIONS = 4096
 _PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _UNIONS = ("anyOf", "oneOf", "allOf")
 
@@ -112,21 +116,27 @@ def _count(number: int, noun: str) -> str:
 
 
 def _find_warnings(snapshot: JsonObject) -> Iterator[str]:
+    if (length := len(snapshot.get("instructions", ""))) > _MAX_INSTRUCTIONS:
+        yield f"server: the instructions have {length} characters, and Claude Code cuts them at {_MAX_INSTRUCTIONS}"
     for tool in snapshot["tools"]:
-        for problem in dict.fromkeys(_tool_problems(tool)):
+        for problem in dict.fromkeys(_tool_problems(tool, name_in_hosts(snapshot["serverInfo"]["name"]))):
             yield f"tool {tool['name']}: {problem}"
 
 
-def _tool_problems(tool: JsonObject) -> Iterator[str]:
+def _tool_problems(tool: JsonObject, server: str) -> Iterator[str]:
     name, description, schema = tool["name"], tool.get("description", ""), tool["inputSchema"]
     if len(name) > _MAX_NAME:
         yield f"the name has {len(name)} characters, and providers refuse more than {_MAX_NAME}"
+    elif len(prefixed := f"mcp_{server}_{name}") >= _MAX_NAME:
+        yield f"Gemini CLI cuts {prefixed} to {_MAX_NAME - 1} characters; shorten the tool's name or the server's"
     if "." in name:
         yield "the name has a dot, which providers refuse; use _ or -"
     if not description.strip():
         yield "there is no description, so a model cannot tell when to use it; add a docstring"
     if len(description) > _MAX_DESCRIPTION:
         yield f"the description has {len(description)} characters, and some hosts take only {_MAX_DESCRIPTION}"
+    if size_of(json.loads(with_constraints_in_words(dump(tool)))["inputSchema"]) > MAX_DESCRIBED_BYTES:
+        yield f"the input schema has over {MAX_DESCRIBED_BYTES} bytes, so Codex drops the arguments' descriptions"
     if schema.get("type") != "object" or "properties" not in schema:
         yield "the input schema must be an object with `properties`"
     for keyword in (*_UNIONS, "not", "enum", "$ref"):

@@ -31,6 +31,9 @@ _SINCE: dict[str, dict[str, V]] = {
 }
 _STRUCTURED = frozenset(v for v in V if v.at_least(V.V2025_06_18))
 LARGE_RESULT_CHARS = 50_000  # Claude Code moves a larger result to a file.
+_TEXT = b'{"type":"text","text":%b}'
+_ONLY_EMPTY_TEXT = [_TEXT % b'""']
+_FAILED, _SUCCEEDED = _TEXT % b'"The call failed."', _TEXT % b'"The call succeeded, and returned nothing."'
 _SDK_MEDIA_KEYS = {"data", "mimeType", "annotations", "_meta"}
 _BAD_REQUESTS = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
 
@@ -54,7 +57,7 @@ def content(item: object, version: V) -> JsonObject:
             "attachment:audio", block.data, mime_type=block.mime_type, annotations=block.annotations
         )
     elif isinstance(block, ResourceLink) and not version.at_least(V.V2025_06_18):
-        block = Text(f"{block.name}: {block.uri}", annotations=block.annotations)
+        block = _link_text(block)
     return shape("content", block._wire(), version)
 
 
@@ -102,23 +105,58 @@ def text_of(block: object) -> str | None:
 
 def count_chars(output: ToolOutput) -> int:
     """The characters of the text blocks or of the structured content, whichever has more. A host shows one of them."""
-    return max(sum(len(text_of(block) or "") for block in output.blocks), len((output.structured or b"").decode()))
+    blocks, structured = output.blocks, output.structured or b""
+    text, data = sum(len(text_of(block) or "") for block in blocks), len(structured.decode())
+    return text + data if text and data and output.mirror and _lacks_copy(blocks, structured) else max(text, data)
 
 
 def tool_result(output: ToolOutput, version: V) -> Result:
-    """Encode a tool's result. Revisions without `structuredContent` get that JSON as text."""
+    """Encode a tool's result. Some hosts show a model only its text, so data, links and success are also text."""
     blocks, structured, mirror, is_error, meta, _ = output
     has_field = version in _STRUCTURED
-    parts = [dump(content(block, version)) for block in blocks]
-    if structured is not None and (not has_field or (mirror and not parts)):
-        parts.append(b'{"type":"text","text":%b}' % to_json(structured))
-    if structured is not None and not blocks and b'"mimeType":' in structured:
-        with suppress(ValueError):  # Nested too deeply to parse.
-            parts += [dump(content(block, version)) for block in _sdk_media_in(from_json(structured))]
+    parts = _encode_blocks(blocks, version) if blocks else []
+    if structured is None:
+        if not parts or parts == _ONLY_EMPTY_TEXT:
+            parts.append(_FAILED if is_error else _SUCCEEDED)
+    else:
+        if (mirror or not has_field) and (not blocks or _lacks_copy(blocks, structured)):
+            parts.append(_TEXT % to_json(structured))
+        if not blocks and b'"mimeType":' in structured:
+            with suppress(ValueError):  # Nested too deeply to parse.
+                parts += [dump(content(block, version)) for block in _sdk_media_in(from_json(structured))]
     members = b'"content":[%b],"isError":%b' % (b",".join(parts), b"true" if is_error else b"false")
     if structured is not None and has_field:
         members = b'%b,"structuredContent":%b' % (members, structured)
     return Result(members, dump(dict(meta))[1:-1] if meta else b"")
+
+
+def _encode_blocks(blocks: Any, version: V) -> list[bytes]:
+    """The blocks, and then each link as text, unless that text is there: as in a result that a gateway passes on."""
+    parts = [_TEXT % dump(block) if type(block) is str else dump(content(block, version)) for block in blocks]
+    if links := [dump(content(_link_text(block), version)) for block in blocks if isinstance(block, ResourceLink)]:
+        present = set(parts)
+        parts += [link for link in links if link not in present]
+    return parts
+
+
+def _link_text(link: ResourceLink) -> Text:
+    return Text(f"{link.name}: {link.uri}", annotations=link.annotations)
+
+
+def _lacks_copy(blocks: Any, structured: bytes) -> bool:
+    """Whether no text repeats the data: whole, without its `result` wrapper, or with a block for each item."""
+    if not (texts := [block.text for block in map(as_block, blocks) if isinstance(block, Text)]):
+        return True
+    data, values = _parsed(structured), list(map(_parsed, texts))
+    bare = data["result"] if isinstance(data, dict) and list(data) == ["result"] else data
+    return not (data in values or bare in (*values, *texts, values, texts))
+
+
+def _parsed(text: str | bytes) -> Any:
+    try:
+        return from_json(text)
+    except ValueError:
+        return text
 
 
 def _sdk_media_in(data: Any) -> Iterator[Block]:

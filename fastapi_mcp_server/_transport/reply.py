@@ -23,6 +23,7 @@ from .request import Body
 _PIECE = 256 * 1024  # Bytes per write. A server buffers a whole write, so a large one would hide a stalled client.
 _SHORT = 0.1  # Seconds before a task starts to watch the connection. Most calls end sooner and need none.
 _POLL = 0.02
+_EARLY = 0.001  # A timer can fire this much before its time.
 _GRACE = 1.0  # How long the reply to a canceled call waits for its handler to stop and its dependencies to close.
 _CLIENT_LEFT = 499  # As nginx logs it.
 _STREAM_HEADERS = [
@@ -53,6 +54,8 @@ def encode(call: Call, reply: Result | McpError | Response) -> bytes:
 
 
 class Reply:
+    _began: float
+
     def __init__(
         self, receive: Receive, send: Send, limits: Limits, accepts: tuple[bool, bool], headers: RawHeaders
     ) -> None:
@@ -90,15 +93,25 @@ class Reply:
 
     def _tick(self) -> None:
         if self._watcher is None:
-            self._watcher = self._loop.create_task(self._listen())
-        interval = self._limits.keep_alive
-        silent = self._loop.time() - self._last_write
-        if silent >= interval - 0.001:
-            silent = 0
+            self._watcher, self._began = self._loop.create_task(self._listen()), self._last_write
+        now, interval = self._loop.time(), self._limits.keep_alive
+        next_beat, next_comment = self._beat(now), self._last_write + interval
+        if now >= next_comment - _EARLY:
+            next_comment = now + interval
             # Until the endpoint's dependencies have passed, the reply must stay free to be a 401.
             if not self._queue and (self.is_streaming or self._is_admitted_request()):
                 self._enqueue(_event())
-        self._timer = self._loop.call_later(interval - silent, self._tick)
+        self._timer = self._loop.call_at(min(next_beat, next_comment), self._tick)
+
+    def _beat(self, now: float) -> float:
+        """Report progress for a handler that has reported none for a while. Returns when to look again."""
+        call, interval = self.call, self._limits.keep_alive
+        if call and call.may_notify and call.target.declaration and call.message.meta.get("progressToken") is not None:
+            if now < (due := max(call.delivery.progress_time, self._began) + interval) - _EARLY:
+                return due
+            if len(self._queue) < self._limits.max_queued_items:
+                self._enqueue(_event(call.delivery.heartbeat(call)))
+        return now + interval
 
     def _is_admitted_request(self) -> bool:
         return self.call is not None and self.call.phase is Phase.ADMITTED and self.call.message.id is not None

@@ -46,7 +46,8 @@ def test_a_groups_view_publishes_its_settings_in_the_list_and_the_read(mcp, app,
     )(lambda: FileResponse(tmp_path / "page.html"))
     group.add_tool(page, app="ui://a/b", visibility=["app"], meta={"ui": {"entrypoints": []}, "other": 1})
     mcp.include(group, prefix="group_")
-    with McpTestClient(app) as client:
+    views = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": [TYPE]}}}
+    with McpTestClient(app, capabilities=views) as client:
         (tool,), (entry,) = client.list_tools(), client.list_resources()
         (content,) = client.read_resource("ui://a/b").result["contents"]
     assert tool["_meta"] == {"ui": {"resourceUri": "ui://a/b", "visibility": ["app"], "entrypoints": []}, "other": 1}
@@ -86,7 +87,6 @@ def test_only_origins_enter_the_policy(mcp, origin):
         (lambda mcp: mcp.view("ui://a", border=True, meta={"ui": {"prefersBorder": False}}), "Keep one"),
         (lambda mcp: mcp.view("ui://a", frame_domains=[], meta={"ui": {"csp": {"frameDomains": []}}}), "csp.frameD"),
         (lambda mcp: mcp.tool(app="chart"), "URI of a view"),
-        (lambda mcp: mcp.tool(app="ui://a", text_mirror=False), "must have text"),
         (lambda mcp: mcp.tool(visibility=[]), "or both"),
         (lambda mcp: mcp.tool(visibility=["user"]), "not 'user'"),
         (lambda mcp: mcp.tool(meta={"ui": {"csp": {}}}), "from the view"),

@@ -87,7 +87,8 @@ def ask(any_client, version):
 def test_a_tool_returns_every_content_type(mcp, ask, version, kind):
     returning(mcp, kind, ToolResult(BLOCKS) if kind is ToolResult else BLOCKS)
     result = ask("tools/call", name="tool")
-    assert result["content"] == wire_blocks(version)
+    assert result["content"][: len(BLOCKS)] == wire_blocks(version)
+    assert [block.get("text") for block in result["content"]].count("a: files://a") == 1
     assert "structuredContent" not in result
     assert "outputSchema" not in ask("tools/list")["tools"][0]
 
@@ -96,7 +97,9 @@ def test_a_tool_returns_every_content_type(mcp, ask, version, kind):
 def test_one_block_is_content_alone(mcp, client, index):
     returning(mcp, type(BLOCKS[index]), BLOCKS[index])
     reply = client.call_tool("tool")
-    assert reply.result["content"] == [wire_blocks("2026-07-28")[index]]
+    block, *copies = reply.result["content"]
+    assert block == wire_blocks("2026-07-28")[index]
+    assert [copy["text"] for copy in copies] == (["a: files://a"] if BLOCKS[index] is LINK else [])
     assert reply.structured is None
     assert "outputSchema" not in listed(client)
 
@@ -105,7 +108,7 @@ def test_a_whole_result_keeps_its_content_data_and_meta(mcp, ask, version):
     returning(mcp, ToolResult, ToolResult("Sales", structured={"total": 1}, meta={"example.com/key": 1}))
     result = ask("tools/call", name="tool")
     has_field = since(version, "2025-06-18", total=1)
-    assert [block["text"] for block in result["content"]] == (["Sales"] if has_field else ["Sales", '{"total":1}'])
+    assert [block["text"] for block in result["content"]] == ["Sales", '{"total":1}']
     assert result.get("structuredContent", {}) == has_field
     assert result["_meta"]["example.com/key"] == 1
 

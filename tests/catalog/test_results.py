@@ -30,6 +30,7 @@ from typing_extensions import TypeAliasType, TypedDict
 
 from fastapi_mcp_server import Image, Progress, Text, ToolResult
 from fastapi_mcp_server.testing import McpTestClient
+from tests.support.results import SUCCEEDED
 from tests.support.schemas import checked_call, failure, listed, needs_pydantic, returning
 
 
@@ -135,19 +136,19 @@ def test_data_is_structured_mirrored_and_fits_its_schema(mcp, client, kind, valu
     ("kind", "value", "texts"),
     [
         (str, '{"a": 1}', ['{"a": 1}']),
-        (str, "", [""]),
-        (None, None, []),
-        (str | None, None, []),
+        (str, "", ["", SUCCEEDED]),
+        (None, None, [SUCCEEDED]),
+        (str | None, None, [SUCCEEDED]),
         (..., "a", ["a"]),
-        (..., None, []),
-        (list[Text], [], []),
+        (..., None, [SUCCEEDED]),
+        (list[Text], [], [SUCCEEDED]),
         (list[Text | str], ["a", Text("b")], ["a", "b"]),
         (list[Text | str], ["a"], ["a"]),
         (Annotated[str | None, "note"], "a", ["a"]),
         (TypeAliasType("Parts", list[Text | Image]), [Text("a")], ["a"]),
         (list[TypeAliasType("Part", Text | Image)], [Text("a")], ["a"]),
         (Response, PlainTextResponse("é"), ["é"]),
-        (Response, Response(status_code=204), []),
+        (Response, Response(status_code=204), [SUCCEEDED]),
     ],
 )
 def test_text_and_none_have_no_structured_half(mcp, client, kind, value, texts):

@@ -41,7 +41,7 @@ BLOCKS = RESULT.content
 def test_every_block_is_passed_on_unchanged(mcp, client, kind, value):
     returning(mcp, kind, value)
     reply = client.call_tool("tool")
-    assert (reply.result["content"], reply.structured) == (WIRE, None)
+    assert (reply.result["content"], reply.structured) == ([*WIRE, {"type": "text", "text": "b: a://b"}], None)
     assert "outputSchema" not in listed(client)
 
 

@@ -11,6 +11,7 @@ from mcp.server.mcpserver import Context
 from pydantic import AliasChoices, AliasPath, BaseModel, Field
 
 from fastapi_mcp_server import McpGroup, McpHeader, ToolResult
+from tests.support.results import SUCCEEDED
 from tests.support.schemas import failure, listed, properties, returning, taking
 
 DryRun = Annotated[bool, Field(validation_alias=AliasChoices("dryRun", "simulate", AliasPath("test")))]
@@ -21,7 +22,7 @@ class TestAliasChoices:
     def test_each_name_sets_the_parameter_and_the_first_is_published(self, mcp, client, name):
         received = taking(mcp, DryRun, False)
         assert list(properties(client)) == ["other", "dryRun"]
-        assert client.call_tool("tool", {name: True}).result["content"] == []
+        assert client.call_tool("tool", {name: True}).text == SUCCEEDED
         assert received == [True]
 
     def test_two_names_cannot_disagree(self, mcp, client):
@@ -251,7 +252,7 @@ def test_a_prompt_whose_return_type_cannot_be_messages_draws_a_warning(mcp, clie
 def test_a_tool_with_a_view_always_has_content(mcp, client, kind, value):
     mcp.view("ui://a")(lambda: "<html></html>")
     returning(mcp, kind, value, app="ui://a")
-    assert client.call_tool("tool").text == "The call succeeded."
+    assert client.call_tool("tool").text == SUCCEEDED
 
 
 @pytest.mark.parametrize(("kind", "value", "marked"), [(list[int], [1], True), (dict, {"result": 1}, False)])

@@ -8,6 +8,7 @@ from fastapi import Depends
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from fastapi_mcp_server import McpHeader
+from tests.support.results import SUCCEEDED
 from tests.support.schemas import check, failure, listed, properties, taking
 
 
@@ -120,7 +121,7 @@ def test_a_field_of_another_member_of_a_union_is_refused(mcp, client):
 
     taking(mcp, Cat | Dog, None)
     assert "- value.lives: " in failure(client.call_tool("tool", {"value": {"kind": "dog", "lives": 1}}))
-    assert texts(client.call_tool("tool", {"value": {"kind": "cat", "lives": 1}})) == []
+    assert texts(client.call_tool("tool", {"value": {"kind": "cat", "lives": 1}})) == [SUCCEEDED]
 
 
 def test_a_model_with_a_validator_that_runs_first_refuses_unknown_keys_too(mcp, client):

@@ -203,13 +203,17 @@ def private():
 
 def test_config_starts_stdio_and_leaves_the_token_out(invoke, private, monkeypatch):
     monkeypatch.setenv("MCP_TOKEN", "sesame")
-    hosts = ("claude-desktop", "claude-code", "cursor", "vscode", "codex")
+    hosts = ("claude-desktop", "claude-code", "cursor", "vscode", "codex", "gemini-cli", "opencode")
     printed = {host: invoke(private, "config", "--for", host, "--path", "/a b/mcp").stdout for host in hosts}
     assert all("MCP_TOKEN" in text and "sesame" not in text for text in printed.values())
     expected = [*COMMAND, "stdio", "subject:app", "--directory", str(Path.cwd()), "--path", "/a b/mcp"]
     assert shlex.split(printed["claude-code"].partition(" -- ")[2]) == expected
     assert json.loads(printed["cursor"])["mcpServers"]["my-shop"]["type"] == "stdio"
+    assert "--env 'MCP_TOKEN=${MCP_TOKEN}'" in printed["claude-code"]  # The shell must not expand it.
+    assert tomllib.loads(printed["codex"])["mcp_servers"]["my-shop"]["required"] is True
+    assert json.loads(printed["opencode"])["mcp"]["my-shop"]["command"] == expected
     for servers in (
+        json.loads(printed["gemini-cli"])["mcpServers"],
         json.loads(printed["claude-desktop"])["mcpServers"],
         json.loads(printed["cursor"])["mcpServers"],
         json.loads(printed["vscode"])["servers"],

@@ -174,3 +174,17 @@ def test_check_warns_of_what_hosts_reject(invoke, app, mcp):
     ]:
         assert warning in result.stdout
     assert (result.exit_code, invoke(app, "check", "--strict").exit_code) == (0, 1)
+
+
+def test_check_knows_the_limits_of_hosts(invoke):
+    app, mcp = FastAPI(title="My Shop"), McpRouter(instructions="x" * 4097)
+    app.include_router(mcp)
+    for length in (51, 52):
+        mcp.add_tool(lambda: None, name="n" * length, description="Long.")
+    schema = {"type": "object", "properties": {"text": {"type": "string", "description": "x" * 5000}}}
+    mcp.add_tool(lambda **rest: None, name="wordy", description="Wordy.", input_schema=schema)
+    instructions, name, size, count = invoke(app, "check").stdout.splitlines()
+    assert "4097 characters, and Claude Code cuts them" in instructions
+    assert f"Gemini CLI cuts mcp_my-shop_{'n' * 52} to 63" in name
+    assert "tool wordy" in size and "Codex drops" in size
+    assert count == "3 warnings."

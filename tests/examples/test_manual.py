@@ -29,7 +29,7 @@ def test_tools_filter_results_and_spread_a_sole_model(era):
         reply = client.call_tool("reading_time", book)
         assert (reply.text, reply.structured) == ("Emma takes about 12 hours.", None)
         export = client.call_tool("export_books")
-        assert [block["type"] for block in export.result["content"]] == ["text", "resource"]
+        assert [block["type"] for block in export.result["content"]] == ["text", "resource", "text"]
         assert export.structured == {"rows": 2}
 
 

@@ -117,7 +117,7 @@ async def test_the_reference_server_over_stdio():
         assert (await client.call_tool("echo", {"message": "hi"})).text == "Echo: hi"
         assert "a haiku" in (await client.call_tool("trigger-sampling-request", {"prompt": "Write."})).text
         assert "get-roots-list" not in await names(client)
-        links = (await client.call_tool("get-resource-links", {"count": 2})).result["content"][1:]
+        links = (await client.call_tool("get-resource-links", {"count": 2})).result["content"][1:3]
         assert [(await client.read_resource(link["uri"])).error for link in links] == [None, None]
         slow = await client.call_tool("trigger-long-running-operation", {"duration": 0.1, "steps": 2})
         assert [report["progress"] for report in slow.progress] == [1, 2]

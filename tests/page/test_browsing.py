@@ -88,6 +88,8 @@ def test_connect_agrees_with_the_config_command(page):
         "Cursor": ("cursor", json.loads),
         "VS Code": ("vscode", json.loads),
         "Codex": ("codex", tomllib.loads),
+        "Gemini CLI": ("gemini-cli", json.loads),
+        "opencode": ("opencode", json.loads),
     }
     with serve_in_thread(private_app()) as url:
         page.goto(f"{url}/mcp/docs")

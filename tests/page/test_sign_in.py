@@ -81,13 +81,13 @@ def test_a_password_signs_in_and_the_next_caller_sees_nothing_of_the_last(page, 
 
 
 @pytest.mark.parametrize(
-    ("prefix", "header"), [("/api", "Authorization: Bearer $MCP_TOKEN"), ("/keyed", "X-Key: $MCP_HEADER_X_KEY")]
+    ("prefix", "header"), [("/api", "Authorization: Bearer ${MCP_TOKEN}"), ("/keyed", "X-Key: ${MCP_HEADER_X_KEY}")]
 )
 def test_connect_has_the_name_and_the_header_before_anyone_signs_in(page, url, prefix, header):
     page.goto(f"{url}{prefix}/mcp/docs")
     expect(page.get_by_role("banner").get_by_role("link")).to_have_text("Notes")
     expect(open_dialog(page, "Connect").get_by_role("tabpanel").locator("pre")).to_have_text(
-        f'claude mcp add --transport http notes {url}{prefix}/mcp \\ --header "{header}"'
+        f"claude mcp add --transport http notes {url}{prefix}/mcp \\ --header '{header}'"
     )
 
 

@@ -15,7 +15,6 @@ pytestmark = pytest.mark.anyio
         ({"action": "accept"}, True),
         ({"action": "accept", "content": {"confirm": False}}, False),
         ({"action": "decline"}, False),
-        ({"action": "cancel"}, False),
     ],
 )
 async def test_confirm_is_true_only_for_a_yes(version, answer, confirmed):
@@ -27,6 +26,18 @@ async def test_confirm_is_true_only_for_a_yes(version, answer, confirmed):
 
     async with connect(app_of(mcp), version, answer=lambda question: answer) as client:
         assert (await client.call_tool("delete")).text == repr(confirmed)
+
+
+async def test_a_question_that_was_closed_is_not_a_no(era):
+    mcp = McpRouter()
+
+    @mcp.tool
+    def delete(ask: Ask) -> str:
+        return repr(ask.confirm("Delete it?"))
+
+    async with connect(app_of(mcp), era, answer=lambda question: {"action": "cancel"}) as client:
+        reply = await client.call_tool("delete")
+    assert reply.is_error and "closed without an answer" in reply.text
 
 
 async def test_an_answer_to_some_other_form_does_not_confirm():

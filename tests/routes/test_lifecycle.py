@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from fastapi_mcp_server import Ask, Cancelation, McpContext, McpRouter, Progress
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.results import SUCCEEDED
 from tests.support.servers import serve_in_thread
 from tests.support.tasks import start, task_client, text, until
 
@@ -198,7 +199,7 @@ async def test_background_tasks_run(app, mcp, log):
         tasks.add_task(log.append, "sent")
 
     async with AsyncMcpTestClient(app) as client:
-        assert (await client.call_tool("it")).result["content"] == []
+        assert (await client.call_tool("it")).text == SUCCEEDED
     assert log == ["sent"]
 
 

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Field, PlainSerializer, computed_field
 
 from fastapi_mcp_server import Limits, McpRouter, ToolResult
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.results import SUCCEEDED
 
 pytestmark = pytest.mark.anyio
 
@@ -62,10 +63,10 @@ async def test_the_routes_json_is_passed_on_and_fits_the_schema(app, mcp, option
         (list[int], [1], {"result": [1]}, '{"result":[1]}'),
         (Price | None, None, {"result": None}, '{"result":null}'),
         (str, "hi", None, "hi"),
-        (None, None, None, ""),
+        (None, None, None, SUCCEEDED),
         (None, {"a": 1}, {"a": 1}, '{"a":1}'),
         (None, Response(b'{\n"a": 1\n}', media_type="application/json"), {"a": 1}, '{"a":1}'),
-        (None, Response(status_code=204), None, ""),
+        (None, Response(status_code=204), None, SUCCEEDED),
         (None, PlainTextResponse("héllo"), None, "héllo"),
     ],
 )

@@ -20,8 +20,8 @@ class Peer:
         self.blocked = asyncio.Event()
 
     @classmethod
-    def calling(cls, name):
-        meta = {VERSION: "2026-07-28", CAPABILITIES: {}, "progressToken": 1}
+    def calling(cls, name, progress_token=1):
+        meta = {VERSION: "2026-07-28", CAPABILITIES: {}, "progressToken": progress_token}
         headers = {"mcp-protocol-version": "2026-07-28", "mcp-method": "tools/call", "mcp-name": name}
         return cls([json.dumps(request("tools/call", name=name, _meta=meta)).encode()], headers)
 

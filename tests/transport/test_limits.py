@@ -247,7 +247,7 @@ def test_more_def_handlers_run_at_once_than_the_shared_pool_has_threads():
 @pytest.mark.anyio
 async def test_a_silent_call_becomes_a_stream_of_comments_and_still_ends():
     mcp, app = limited(keep_alive=0.01)
-    peer = Peer.calling("slow")
+    peer = Peer.calling("slow", progress_token=None)
 
     @mcp.tool
     async def slow() -> str:

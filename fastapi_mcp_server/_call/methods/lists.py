@@ -10,15 +10,18 @@ from pydantic_core import from_json
 
 from ..._catalog.declaration import Declaration
 from ..._catalog.handler import CatalogItem, Handler, Predicate
+from ..._catalog.tool import Tool
 from ..._protocol import shaping
 from ..._protocol.codec import JsonObject, dump, from_token, to_token
 from ..._protocol.content import ResourceLink, ResourcePage, compact
 from ..._protocol.errors import INVALID_PARAMS, McpError
+from ..._protocol.hosts import quirks_of
 from ..._protocol.jsonrpc import Result, optional
 from ..._schema.results import InvalidResult, unencodable
-from ..._schema.shortening import shorten
+from ..._schema.shortening import shorten, with_constraints_in_words
 from .. import access
 from ..call import Call
+from ..context import CallContext
 from ..invoke import invoke
 
 _PLACE = struct.Struct(">III")  # An offset, and fingerprints of the items on either side of it.
@@ -46,8 +49,11 @@ async def list_tools(call: Call) -> Result:
     return await tool_page(call, await access.declared(call, "tool"))
 
 
-async def tool_page(call: Call, tools: Sequence[Declaration]) -> Result:
-    return await _page(call, b"tools", tools)
+async def tool_page(call: Call, tools: Sequence[Tool]) -> Result:
+    """A client without views would offer their tools to its model, so it is not told of them."""
+    for_models = [tool for tool in tools if tool.is_for_models]
+    varies = len(for_models) < len(tools)
+    return await _page(call, b"tools", tools if not varies or CallContext(call).shows_views else for_models, varies)
 
 
 async def list_prompts(call: Call) -> Result:
@@ -161,14 +167,16 @@ async def shown(call: Call, declarations: Sequence[D]) -> tuple[list[D], bool]:
     return items, personal
 
 
-async def _page(call: Call, field: bytes, declarations: Sequence[Declaration]) -> Result:
+async def _page(call: Call, field: bytes, declarations: Sequence[Declaration], varies: bool = False) -> Result:
     items, personal = await shown(call, declarations)
     page, tail = cut(call, field, items)
     entries, reusable = await entries_of(call, page)
+    if field == b"tools" and quirks_of(call.message.client_info).drops_constraints:
+        entries, varies = list(map(with_constraints_in_words, entries)), True
     joined = b",".join(entries)
     if len(joined) > call.limits.max_list_bytes and field == b"tools":
         joined = b",".join(shorten(entries, call.limits.max_list_bytes))
-    return Result(b'"%b":[%b]%b%b' % (field, joined, tail, hint(call, personal=personal, reusable=reusable)))
+    return Result(b'"%b":[%b]%b%b' % (field, joined, tail, hint(call, personal=personal or varies, reusable=reusable)))
 
 
 async def entries_of(call: Call, items: Sequence[Declaration]) -> tuple[list[bytes], bool]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, Literal, TypeVar, overload
 from urllib.parse import urlsplit
 
 from fastapi import Depends
@@ -15,6 +15,7 @@ from ..._protocol.client import missing_capabilities
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Content, Message, compact
 from ..._protocol.errors import ToolError
+from ..._protocol.hosts import quirks_of
 from ..._protocol.questions import (
     ELICIT,
     LIST_ROOTS,
@@ -44,7 +45,11 @@ ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
 
 class _Confirmation(BaseModel, extra="forbid"):
     # Some hosts accept a form that has no fields without showing it to the user.
-    confirm: bool = Field(True, title="Yes")
+    confirm: bool = Field(True, title="Answer")
+
+
+class _YesOrNo(BaseModel, extra="forbid"):
+    confirm: Literal["Yes", "No"] = Field("Yes", title="Answer")
 
 
 class _Unusable(Exception):
@@ -74,13 +79,17 @@ class Asker:
         return call.supports(capability) and call.delivery.can_ask
 
     def confirm(self, message: str, *, key: str | None = None) -> bool:
-        """Ask the user a yes-or-no question. Declining it, or closing the dialog, is a no.
+        """Ask the user a yes-or-no question. Raises `Declined` if it is closed without an answer.
 
         The answer is used once: if the client sends the confirmed call again, the call does not run again.
         """
         try:
+            if quirks_of(self._current().message.client_info).shows_true_false:
+                return self.form(message, _YesOrNo, key=key, once=True).confirm == "Yes"
             return self.form(message, _Confirmation, key=key, once=True).confirm
-        except Declined:
+        except Declined as declined:
+            if declined.action == "cancel":  # A host without a terminal cancels every question, and shows none.
+                raise
             return False
 
     def form(self, message: str, model: type[Model], *, key: str | None = None, once: bool = False) -> Model:

@@ -104,7 +104,7 @@ class _Unchanged(Output):
         if not isinstance(value, ToolResult):
             return UNDECLARED.tool_output(value)  # An interceptor's own value.
         structured = None if value.structured is None else dump(value.structured)
-        return ToolOutput(value.content, structured, False, value.is_error, value.meta, _is_wrapped(value.structured))
+        return ToolOutput(value.content, structured, True, value.is_error, value.meta, _is_wrapped(value.structured))
 
 
 class _Narrowed(Output):

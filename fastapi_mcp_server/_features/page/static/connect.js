@@ -3,7 +3,7 @@
 import { keyHeaders } from "./authorize.js";
 import { h, openDialog, prose, tabs } from "./dom.js";
 import { codeView, jsonView } from "./json.js";
-import { shellHeader, shellWord, variablesFor } from "./transcript.js";
+import { shellWord, variablesFor } from "./transcript.js";
 
 const HOSTS = {
   "Claude Code": ({ name, url, secrets }) => [
@@ -11,7 +11,8 @@ const HOSTS = {
     codeView(
       [
         `claude mcp add --transport http ${name} ${shellWord(url)}`,
-        ...secrets.map((s) => `--header ${shellHeader(s)}`),
+        // In single quotes, so that Claude Code stores the variable's name, and not the secret.
+        ...secrets.map((s) => `--header ${shellWord(`${s.name}: ${s.prefix}\${${s.variable}}`)}`),
       ].join(" \\\n  "),
     ),
   ],
@@ -44,9 +45,22 @@ const HOSTS = {
       `url = ${JSON.stringify(url)}`,
       ...secrets.filter(({ prefix }) => prefix).map(({ variable }) => `bearer_token_env_var = "${variable}"`),
       ...(others.length ? [`env_http_headers = { ${others.join(", ")} }`] : []),
+      "required = true",
     ];
     return ["Put this in `~/.codex/config.toml`.", codeView(lines.join("\n"))];
   },
+  "Gemini CLI": ({ name, url, secrets }) => [
+    "Put this in `~/.gemini/settings.json`.",
+    jsonView({
+      mcpServers: { [name]: { type: "http", url, headers: headersOf(secrets, (variable) => `\${${variable}}`) } },
+    }),
+  ],
+  opencode: ({ name, url, secrets }) => [
+    "Put this in `~/.config/opencode/opencode.json`.",
+    jsonView({
+      mcp: { [name]: { type: "remote", url, headers: headersOf(secrets, (variable) => `{env:${variable}}`) } },
+    }),
+  ],
 };
 
 function headersOf(secrets, refer) {

@@ -16,7 +16,7 @@ export function variablesFor(credentials) {
   });
 }
 
-export function shellHeader({ name, prefix, variable }) {
+function shellHeader({ name, prefix, variable }) {
   return /^[\w-]+$/.test(name) ? `"${name}: ${prefix}$${variable}"` : `${quoted(`${name}: ${prefix}`)}"$${variable}"`;
 }
 
