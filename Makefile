@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters. Without cached bytecode, each compiles every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-lowest test-newest test-frameworks test-gateway lint docs bench format endurance test-install
+.PHONY: demo test test-quick test-lowest test-newest test-frameworks test-gateway test-hosts lint docs bench format endurance test-install
 
 demo: .venv/.demo
 	$(BIN)/python -m examples.helpdesk
@@ -34,6 +34,9 @@ test-frameworks: .venv-frameworks/.installed
 
 test-gateway: .venv/.dev tests/node/node_modules/.installed
 	$(BIN)/pytest tests/gateway/test_conformance.py $(ARGS)
+
+test-hosts: .venv/.dev tests/hosts/node_modules/.installed
+	sh tests/hosts/offline.sh $(BIN)/pytest tests/hosts --timeout 600 $(ARGS)
 
 test-install: .venv/.dev
 	$(BIN)/python -m endurance install $(ARGS)
@@ -85,6 +88,6 @@ $(UV):
 	$(UV) pip install --quiet --python .venv-frameworks --editable . --group frameworks
 	touch $@
 
-tests/node/node_modules/.installed: tests/node/package.json | .venv/.dev
-	cd tests/node && $(CURDIR)/$(BIN)/npm install --no-package-lock --no-audit --no-fund --silent
+tests/%/node_modules/.installed: tests/%/package.json | .venv/.dev
+	cd tests/$* && $(CURDIR)/$(BIN)/npm install --no-package-lock --no-audit --no-fund --silent
 	touch $@
