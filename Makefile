@@ -67,7 +67,7 @@ $(UV):
 	$(UV) venv --quiet --python $(PYTHON) .venv
 
 .venv/.demo: pyproject.toml .venv/pyvenv.cfg
-	$(UV) pip install --quiet --python .venv --editable ".[login,tasks]" --group demo
+	$(UV) pip install --quiet --python .venv --editable ".[login,scripts,tasks]" --group demo
 	touch $@
 
 .venv/.dev: pyproject.toml .venv/pyvenv.cfg
@@ -77,7 +77,7 @@ $(UV):
 # An environment of its own, so that only the benchmark installs FastMCP.
 .venv-bench/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
-	$(UV) pip install --quiet --compile-bytecode --python .venv-bench --editable ".[client,tasks]" --group bench
+	$(UV) pip install --quiet --compile-bytecode --python .venv-bench --editable ".[client,scripts,tasks]" --group bench
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench-fastapi-mcp
 	$(UV) pip install --quiet --compile-bytecode --python .venv-bench-fastapi-mcp --group bench-fastapi-mcp
 	touch $@

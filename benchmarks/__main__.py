@@ -28,6 +28,7 @@ CASES = {
     "login": load.login,
     "catalog": load.catalog,
     "search": load.search,
+    "script": load.script,
     "arguments": footprint.arguments,
     "results": footprint.results,
     "subscriptions": footprint.subscriptions,

@@ -248,3 +248,26 @@ async def search(options: Namespace) -> Section:
     milliseconds = median(measured[OURS].latencies) * 1e3
     section.targets.append(Target(section.title, "under 10 ms", f"{milliseconds:.1f} ms", milliseconds < 10))
     return section
+
+
+async def script(options: Namespace) -> Section:
+    """A script's figure includes its interpreter's process, from start to end, and is divided by its calls."""
+    setup, calls = Setup("ours", handler="script", tools=options.tools), options.tools * 5
+    in_script = f"{OURS}, in a script of {calls} calls"
+
+    async def ask(caller: Caller, number: int) -> None:
+        code = f"for _ in range({calls}):\n    quote = await call('job', {job.sample_order(number)})\nquote"
+        result, _ = await caller.request(number, "tools/call", {"name": "run_script", "arguments": {"code": code}})
+        expected = {"result": job.expected_quote(number), "writes": f"job ({calls} times)"}
+        expect(result.get("structuredContent"), expected, number)
+
+    settings = {"rounds": max(1, options.rounds // 6), "seconds": options.seconds, "connections": options.connections}
+    measured = await compare({OURS: (setup, callers.modern)}, ask_quote, **settings)
+    measured |= await compare({in_script: (setup, callers.modern)}, ask, **settings)
+    series = measured[in_script]
+    series.cpu_per_request = [cpu / calls for cpu in series.cpu_per_request]
+    series.requests_per_second = [rate * calls for rate in series.requests_per_second]
+    series.latencies = [latency / calls for latency in series.latencies]
+    section, times = _section("A call in a script", measured, "a call over HTTP"), series.times(measured[OURS])
+    section.targets.append(Target(section.title, "cheaper than over HTTP", f"{times:.2f} times", times < 1))
+    return section

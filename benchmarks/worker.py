@@ -26,7 +26,13 @@ def report_usage() -> None:
     """A process reads its own CPU time exactly. From outside, it comes in ticks of 10 ms."""
     process = psutil.Process()
     for _ in sys.stdin:
-        print(json.dumps([time.process_time(), process.memory_info().rss, peak_bytes()]), flush=True)
+        ended = resource.getrusage(resource.RUSAGE_CHILDREN)  # The interpreters of scripts.
+        print(
+            json.dumps(
+                [time.process_time() + ended.ru_utime + ended.ru_stime, process.memory_info().rss, peak_bytes()]
+            ),
+            flush=True,
+        )
     os._exit(0)
 
 

@@ -38,6 +38,7 @@ from ._features.subscriptions.subscription import LISTS, REAUTHORIZE, list_addre
 from ._features.tasks.protocol import TaskManager
 from ._features.telemetry.feature import Telemetry
 from ._features.telemetry.records import CallRecord, Diagnostics
+from ._features.uploads.feature import Uploads
 from ._protocol.content import Icon, ToolResult, compact
 from ._protocol.versions import parse_versions
 from ._settings import Cache, Limiter, Limits, RouterOptions, expect
@@ -103,8 +104,9 @@ class McpRouter(Registry, RootRouter):
             Default: the database of `backend`.
         subscriptions: Advertise and serve change notifications.
         localization: Translates what the server publishes into each caller's language.
-        tool_search: List only the `pinned` tools, and four with which a model finds and calls the others: True, or a
+        tool_search: List only the `pinned` tools, and five with which a model finds and calls the others: True, or a
             `ToolRanker` of your own.
+        scripts: Add `run_script` and `run_read_only_script`, with which a model calls many tools at once.
         max_result_chars: A larger tool result is kept, and the model reads it in parts. Default: no limit.
         output_schemas: False lists tools without their output schemas. A tool's own value wins.
         limits: Bounds on sizes, counts and times.
@@ -145,6 +147,7 @@ class McpRouter(Registry, RootRouter):
         subscriptions: bool = False,
         localization: Localization | None = None,
         tool_search: bool | ToolRanker = False,
+        scripts: bool = False,
         max_result_chars: int | None = None,
         output_schemas: bool = True,
         limits: Limits | None = None,
@@ -223,10 +226,16 @@ class McpRouter(Registry, RootRouter):
         server.use(
             listening, Apps(self._catalog), *_tool_search(server, tool_search), BoundedResults(server), CostWarning()
         )
+        if scripts:
+            import_extra("pydantic_monty", "scripts", "scripts=True")
+            from ._features.scripts.feature import Scripts
+
+            server.use(Scripts(server))
 
         origins = OriginPolicy(allowed_origins, allowed_hosts, require_origin)
         first = [depends for feature in server.features for depends in feature.dependencies]
         self._entry = add_endpoint(self, path, server, origins, [*first, *(dependencies or ())])
+        self.routes.append(Uploads(server).route(self.prefix + path))
         add_page(self, server, self._entry, path, docs_url)
         self.dependencies = list(dependencies or ())  # Only now, so that `auth` comes first at the endpoint.
 

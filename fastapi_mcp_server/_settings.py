@@ -60,6 +60,20 @@ class Limits:
     """The kept results of one caller. A single larger result is not kept."""
     kept_result_lifetime: float = 900
     """How long such a result is kept."""
+    script_timeout: float = 10
+    """How long a script may compute. Its waits for tools count only toward `call_timeout`."""
+    max_script_bytes: int = 128 * 1024 * 1024
+    """The memory of one script."""
+    max_scripts: int = 8
+    """Scripts that run at once, each in a process of its own. One identified caller can have half of them."""
+    max_upload_bytes: int = 10 * 1024 * 1024
+    """The size of one file that is sent to an upload link."""
+    max_uploads_per_caller: int = 20
+    """Upload links that one caller gets at once, and again in each `upload_lifetime`, across all workers."""
+    max_total_upload_bytes: int = 512 * 1024 * 1024
+    """What all callers can upload at once, and again in each `upload_lifetime`, across all workers."""
+    upload_lifetime: float = 900
+    """How long an upload link works, and then how long its file is kept."""
     answer_timeout: float = 600
     """The wait for a 2025 client's answer to a question."""
     max_questions_per_caller: int = 32

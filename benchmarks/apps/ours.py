@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import Depends, FastAPI, Security
 
-from fastapi_mcp_server import McpRouter, Progress
+from fastapi_mcp_server import Limits, McpRouter, Progress
 from fastapi_mcp_server.auth import Identity
 
 from ..job import CUSTOMER, GRANTED, PROGRESS_EVENTS, RESOURCE, UPSTREAM_TOKEN, Order, Quote, Setup, operation, price
@@ -51,6 +51,15 @@ def build_with_search(setup: Setup) -> FastAPI:
     return app
 
 
+def build_with_scripts(setup: Setup) -> FastAPI:
+    mcp = McpRouter(auth=customer, scripts=True, limits=Limits(max_scripts=128, max_child_calls=5000))
+    for name, _ in setup.catalog():
+        mcp.add_tool(handlers(setup)["quote"], name=name)
+    app = FastAPI()
+    app.include_router(mcp)
+    return app
+
+
 def build_proxy(url: str) -> FastAPI:
     from fastapi_mcp_server.client import McpServerConfig
 
@@ -68,6 +77,8 @@ def build(setup: Setup) -> FastAPI:
         return build_proxy(setup.upstream)
     if setup.handler == "search":
         return build_with_search(setup)
+    if setup.handler == "script":
+        return build_with_scripts(setup)
     if setup.login_store:
         return build_with_login(setup)
     if setup.exposed:

@@ -28,6 +28,7 @@ def create_app(directory: Path, *, origin: str = "http://127.0.0.1:8000", tasks:
         auth=authenticate,
         protected_resource=login.bearer.protected_resource,
         subscriptions=True,
+        scripts=True,
         localization=Localization(GettextCatalogs(HERE / "locales")),
         tasks=tasks or f"sqlite:///{directory / 'tasks.db'}",
     )

@@ -15,13 +15,14 @@ from starlette.types import Receive, Scope
 
 from .._catalog.declaration import Declaration
 from .._catalog.handler import Handler, Plan
+from .._catalog.tool import Tool
 from .._fastapi import Solver
 from .._protocol.client import Session, supports
 from .._protocol.codec import JsonObject
 from .._protocol.errors import INVALID_REQUEST, METHOD_NOT_FOUND, McpError, Rejection
 from .._protocol.jsonrpc import RequestId, Result, notification
 from .._protocol.param_headers import Headers
-from .._protocol.shaping import shape
+from .._protocol.shaping import ToolOutput, shape
 from .._protocol.versions import STATELESS, ProtocolVersion
 from .._settings import Limits
 from .cancelation import Canceled, CancelToken, Reason
@@ -105,6 +106,8 @@ class Target:
     """The tool, prompt or URI, as the client wrote it."""
     arguments: JsonObject | None = None
     declaration: Declaration | None = None
+    narrow: Callable[[ToolOutput], ToolOutput] | None = None
+    """Picks the fields of the result that a call through tool search asked for."""
     has_begun: bool = False
     """True once a tool has passed every check, and its runner has been called."""
 
@@ -225,6 +228,8 @@ class Call:
     questions: QuestionState | None = None
     """Set for a call that asks any. A child's are those of the client's call."""
     has_effect: bool = False
+    guard: Callable[[Tool], None] | None = None
+    """For a script's call: raises for a tool that the script may not call."""
     writes: list[str] = field(default_factory=list)
     """The tools, other than read-only ones, that have run as children of this call, at any depth."""
 

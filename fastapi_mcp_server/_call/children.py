@@ -1,7 +1,7 @@
 """`Tools`: a tool calls other tools. Each is a child call, which takes all the steps that a client's call does."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any
@@ -45,7 +45,7 @@ class ToolCaller:
 
     async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         """Returns the result's plain value, whole. Raises `ToolError` if the call fails or is refused."""
-        return await call_child(self._call, name, arguments, is_internal=True)
+        return await call_child(self._call, name, arguments)
 
     def call_sync(self, name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         """`call`, for `def` code."""
@@ -85,8 +85,10 @@ class _ChildDelivery(Delivery):
         call.cancelation.set_timeout(timeout, "its timeout=")
 
 
-async def call_child(parent: Call, name: str, arguments: Mapping[str, Any] | None, *, is_internal: bool) -> Any:
-    """Without `is_internal` the value may reach a model, so internal tools are unknown and the result is cleaned."""
+async def call_child(
+    parent: Call, name: str, arguments: Mapping[str, Any] | None, guard: Callable[[Tool], None] | None = None
+) -> Any:
+    """A script has a `guard`. Its values may reach a model, so internal tools are unknown and results are cleaned."""
     children, limits = _children_of(parent), parent.limits
     ancestors = list(parent.lineage())
     if len(ancestors) > limits.max_tool_depth:
@@ -100,8 +102,8 @@ async def call_child(parent: Call, name: str, arguments: Mapping[str, Any] | Non
     message = parent.message._replace(method="tools/call", params=params, meta=meta, read_digits=None)
     # Its dependencies must not replace what the parent's have put on `request.state`, such as a session.
     scope = {**message.scope, "state": dict(message.scope.get("state", {}))}
-    child = Call(parent.endpoint, scope, message, _ChildDelivery(parent), parent, is_internal)
-    child.locale = parent.locale
+    child = Call(parent.endpoint, scope, message, _ChildDelivery(parent), parent, guard is None)
+    child.locale, child.guard = parent.locale, guard
 
     async with children.turn:  # They share one slot, so they run one at a time.
         _children_of(parent)
@@ -136,7 +138,9 @@ async def _run(child: Call) -> Outcome:
     if _may_have_written(child):
         for ancestor in list(child.lineage())[1:]:
             ancestor.note_effect()
-            ancestor.writes.append(_public_name(child) or "an internal tool")
+            ancestor.writes.append(
+                "perhaps " * (outcome.kind != "committed") + (_public_name(child) or "an internal tool")
+            )
     await run_background(child, outcome)
     return outcome
 

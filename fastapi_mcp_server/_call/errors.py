@@ -1,6 +1,8 @@
 """What the client gets for each exception."""
 
 import secrets
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from fastapi.exceptions import RequestValidationError
@@ -77,11 +79,14 @@ def _canceled(call: Call, error: Canceled) -> Explanation:
     if error.reason == "timeout":
         message = f"The call timed out after {call.cancelation.timeout:g} s ({call.cancelation.timeout_setting})."
         return _handler_failure(call, errors.TIMED_OUT, message)
+    if error.reason == "shutdown" and call.writes:  # A 503 would have the client send the call again.
+        return _handler_failure(call, errors.CANCELED, "The server is shutting down.")
     if error.reason == "shutdown":
         return Explanation(errors.unavailable("The server is shutting down. Try again shortly."))
     if call.delivery.channel.can_stream and (call.cancelation.reason or call.delivery.channel.lost):
         return Explanation(None)
-    return Explanation(McpError(errors.CANCELED, "The call was canceled."))
+    finished = f" These writes had finished: {tally(call.writes)}." if call.writes else ""
+    return Explanation(McpError(errors.CANCELED, f"The call was canceled.{finished}"))
 
 
 def _from_response(call: Call, response: Response) -> Explanation:
@@ -111,6 +116,11 @@ def _hides_403(call: Call) -> bool:
     return is_tool and quirks_of(call.message.client_info).hides_403
 
 
+def tally(writes: Sequence[str]) -> str:
+    """The child calls that have changed something, such as `create_plan, add_meal (6 times)`."""
+    return ", ".join(name if count == 1 else f"{name} ({count} times)" for name, count in Counter(writes).items())
+
+
 def _not_found(call: Call) -> Explanation | None:
     """The protocol's not-found error if the call is a `resources/read`, or else None."""
     if call.message.method != "resources/read" or not call.target.name:
@@ -120,6 +130,8 @@ def _not_found(call: Call) -> Explanation | None:
 
 def _handler_failure(call: Call, code: int, message: str) -> Explanation:
     """Report a failure: for a tool as an error result, which the model sees, and otherwise as a JSON-RPC error."""
+    if call.writes and call.parent is None:
+        message += f"\nThese writes had finished, and are not undone: {tally(call.writes)}."
     text, method, name = message.encode(errors="replace").decode(), call.message.method, call.target.name
     is_status = code == errors.INTERNAL_ERROR and call.delivery.has_failed_status
     if method == "tools/call" and call.message.is_request and not is_status:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 from starlette.background import BackgroundTasks
@@ -93,6 +94,9 @@ def _body_of(response: Response) -> ResponseBody:
             data = bytes(response.body).decode(charset)
         except (UnicodeError, LookupError):
             data = bytes(response.body)
+    elif not kind and b"\0" not in response.body:
+        with suppress(UnicodeError):
+            data = bytes(response.body).decode()
     return ResponseBody(ATTACHMENT, data, mime_type=kind or None)
 
 

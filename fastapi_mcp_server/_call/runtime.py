@@ -68,6 +68,7 @@ class Runtime(ABC, Generic[C]):
     find_tool: Callable[[C, str], Awaitable[Tool]] | None = None
     charge: Callable[[C, Tool], Awaitable[None]] | None = None
     defer: Callable[[C, Tool], None] | None = None
+    load_uploads: Callable[[C, Tool, JsonObject], Awaitable[JsonObject]] | None = None
     trim: Callable[[C, Tool, ToolOutput], Awaitable[ToolOutput]] | None = None
     translate: Callable[[C, Sequence[bytes]], Awaitable[Mapping[bytes, bytes] | None]] | None = None
     sanitizer: Callable[..., Any] | None = None

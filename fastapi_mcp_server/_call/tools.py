@@ -47,6 +47,8 @@ async def call_tool(call: Call) -> Result:
     target.declaration, plan, sent = tool, call.plan(tool), target.arguments
 
     # Check the caller and the request.
+    if call.guard is not None:
+        call.guard(tool)
     if plan.graph.scopes:
         access.require_scopes(call, tool)
     if plan.mirrors or server.settings.strict_headers:
@@ -62,6 +64,8 @@ async def call_tool(call: Call) -> Result:
     # Arguments: the caller's, and the fixed ones.
     if plan.arguments.shape.has_decimals and call.message.read_digits:
         sent = target.arguments = keep_digits(sent, plan.arguments, lambda: _with_digits(call))
+    if server.load_uploads is not None:
+        sent = await server.load_uploads(call, tool, sent)
     injected = tool.fixed and list((await invoke.solve(call, call.plan(tool.fixed), {})).values())
     strict = server.settings.strict_arguments
     values, arguments = plan.arguments.bind(sent, strict=strict, unknown="refuse", injected=injected)
@@ -94,6 +98,8 @@ async def finish(call: Call, output: ToolOutput) -> Result:
     if call.parent is not None:
         return ChildResult(output=output)
     try:
+        if call.target.narrow is not None and not output.is_error:
+            output = call.target.narrow(output)
         if server.trim is not None and isinstance(tool, Tool) and tool.result_limit is not None:
             output = await server.trim(call, tool, output)
         result = tool_result(output, call.message.version)

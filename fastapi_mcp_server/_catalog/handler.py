@@ -52,6 +52,8 @@ class Runner:
     """Where the work is done, for messages: a function's name, or a method and a path."""
     route: str | None = None
     """The method and path of the HTTP operation that the runner calls, if any."""
+    files: Sequence[str] = ()
+    """The arguments that are files of that operation. They also take a data URL, with a name and a type."""
     is_async = True
     takes_any_argument = False
     scopes: frozenset[str] = frozenset()

@@ -153,7 +153,7 @@ def _parts(fields: Iterable[tuple[Input, Any]]) -> Iterator[tuple[str, str | Upl
 
 
 def _file(argument: str, text: str) -> Upload:
-    header = _DATA_URL.match(text[:1024])
+    header = _DATA_URL.match(text[:4096])
     try:
         data = base64.b64decode("".join(text[header.end() if header else 0 :].split()), validate=True)
     except ValueError:

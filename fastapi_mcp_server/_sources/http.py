@@ -14,7 +14,7 @@ from .._schema.results import UNDECLARED, InvalidResult, Output, ResponseBody
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 VARIABLE = re.compile(r"{([^{}]*)}")
-FILE_HELP = "A file, as base64. To give its type and name, begin with data:image/png;name=a.png;base64,"
+FILE_HELP = "A file: an id from create_upload_link, or base64, which can begin with data:image/png;name=a.png;base64,"
 
 _HINTS: dict[str, Mapping[str, bool]] = {
     **{method: {"read_only": True} for method in ("GET", "HEAD", "OPTIONS", "QUERY")},
@@ -52,6 +52,10 @@ class Operation:
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
+
+    @property
+    def files(self) -> list[str]:
+        return [name for name, item in self.inputs.items() if item.is_file]
 
     def add(self, item: Input, reserved: Mapping[str, Any] = {}) -> str:
         """Returns the argument's name. Of two inputs with one name, the later is told apart: `id` and `body_id`."""

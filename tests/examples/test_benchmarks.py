@@ -54,6 +54,7 @@ def first_column(monkeypatch, capsys):
         ("login", {"A call with a token from a login"}),
         ("catalog", {"A call among 100 tools"}),
         ("search", {"A search of 500 tools"}),
+        ("script", {"A call in a script"}),
         ("arguments", {"FastAPI route", "Arguments of 0.002 MB and 0.02 MB"}),
         ("results", {"FastAPI route", "Results of 0.002 MB and 0.02 MB"}),
         ("subscriptions", {"40 idle subscriptions", "One event to all of them"}),

@@ -27,6 +27,8 @@ from tests.support.login import Host, answer_of, bearer
 from tests.support.servers import ROOT, stop
 from tests.support.tasks import start, task_client, until
 
+BUILT_IN = {"run_script", "run_read_only_script", "read_result"}
+
 
 @pytest.fixture
 def app(tmp_path):
@@ -64,7 +66,8 @@ def test_search_finds_tickets_and_treats_wildcards_as_text(client):
 def test_every_description_comes_in_german_and_nothing_else_changes(client):
     def published():
         lists = client.list_tools, client.list_prompts, client.list_resource_templates
-        text, description = json.dumps([each() for each in lists]), r'"description": ("[^"]*")'
+        own = [item for each in lists for item in each() if item["name"] not in BUILT_IN]
+        text, description = json.dumps(own), r'"description": ("[^"]*")'
         return re.sub(description, "", text), re.findall(description, text)
 
     structure, english = published()
@@ -81,6 +84,16 @@ def test_the_skill_names_tools_that_exist(client):
     assert "update_ticket" in named
     assert named <= {tool["name"] for tool in client.list_tools()}
     assert "urgent" in client.read_resource("skill://triage/references/priorities.md").text
+
+
+def test_a_script_changes_many_tickets_as_its_caller(client, headers):
+    code = """
+for ticket in await call("search_tickets", {"text": "printer"}):
+    await call("update_ticket", {"ticket_id": ticket["id"], "change": {"assignee": "noor"}})
+"""
+    assert "write" in client.call_tool("run_script", {"code": code}, headers=headers["noor"]).text
+    assert client.call_tool("run_script", {"code": code}).structured["writes"] == "update_ticket (2 times)"
+    assert read(client, 1)["assignee"] == read(client, 4)["assignee"] == "noor"
 
 
 def test_a_comment_is_committed_under_the_callers_name(client):
@@ -136,7 +149,7 @@ def test_deleting_asks_first(app, headers, era, answer, deleted):
 def test_a_reader_sees_and_calls_only_what_reads(app, headers, era):
     with McpTestClient(app, headers=headers["noor"], protocol_version=era) as client:
         names = {tool["name"] for tool in client.list_tools()}
-        assert names == {"search_tickets", "list_tickets", "get_ticket", "export_tickets", "count_tickets"}
+        assert names - BUILT_IN == {"search_tickets", "list_tickets", "get_ticket", "export_tickets", "count_tickets"}
         refused = client.call_tool("delete_ticket", {"ticket_id": 1})
     assert refused.status_code == 403
     assert "insufficient_scope" in refused.headers["www-authenticate"]

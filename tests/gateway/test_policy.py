@@ -120,7 +120,7 @@ async def test_tool_search_and_result_limits_apply(upstream):
     async with AsyncMcpTestClient(app) as client:
         assert "add" not in await names(client)
         found = (await client.call_tool("search_tools", {"query": "add numbers"})).structured["tools"][0]
-        assert (found["name"], found["read_only"], found["arguments"]) == ("add", True, "a, b")
+        assert (found["name"], found["read_only"], found["arguments"]) == ("add", True, "a: int, b: int")
         reply = await client.call_tool("call_read_only_tool", {"name": "add", "arguments": {"a": 1, "b": 2}})
         assert reply.structured == {"result": 3}
         assert "read_result" in (await client.call_tool("echo.text", {"text": "long " * 1000})).text

@@ -81,7 +81,7 @@ async def test_a_fastapi_services_document_at_a_url(url):
     mcp = McpRouter()
     mcp.expose_openapi(f"{url}/openapi.json", prefix="shop_")
     async with AsyncMcpTestClient(app_of(mcp)) as client:
-        tool, _ = await client.list_tools()
+        [tool] = [each for each in await client.list_tools() if "item" in each["name"]]
         assert (tool["name"], tool["description"]) == ("shop_put_item", "Replace an item.")
         assert tool["annotations"] == {"readOnlyHint": False, "idempotentHint": True}
         assert tool["inputSchema"]["required"] == ["id", "body_id", "name"]
@@ -263,7 +263,7 @@ async def test_a_document_that_is_down_arrives_later():
         with serve_in_thread(shop, port=port):
             while (await call.next_message())["method"] != "notifications/tools/list_changed":
                 pass
-        assert await names(client) == ["upload"]
+        assert await names(client) == ["create_upload_link", "upload"]
 
 
 YAML = """\ufeffopenapi: 3.1.0

@@ -23,7 +23,7 @@ def entries(page):
 def test_every_page_of_the_catalog_is_listed_and_searched(page, shop):
     page.goto(f"{shop.url}/mcp/docs")
     expect(page.get_by_role("heading", level=1)).to_have_text("Shop")
-    expect(page.get_by_role("navigation").get_by_role("heading")).to_have_text(["Tools12", "Resources2", "Prompts1"])
+    expect(page.get_by_role("navigation").get_by_role("heading")).to_have_text(["Tools13", "Resources2", "Prompts1"])
     page.get_by_label("Search").fill("SHELVES list")
     expect(entries(page)).to_have_text(["products"])
     entries(page).click()

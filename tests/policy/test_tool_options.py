@@ -258,7 +258,7 @@ async def test_search_knows_nothing_of_an_internal_tool(bench):
     bench.offer(report, internal=True)
     async with bench.connect() as client:
         assert (await client.call_tool("search_tools", {"query": "yearly report"})).structured["tools"] == []
-        for door in ("describe_tool", "call_tool", "call_read_only_tool"):
+        for door in ("describe_tool", "call_tool", "call_read_only_tool", "call_destructive_tool"):
             assert (await client.call_tool(door, {"name": "report"})).is_error
         assert "report" not in (await client.call_tool("call_tool", {"name": "reprot"})).text
     assert bench.reached == []

@@ -23,7 +23,7 @@ async def call(app, name, arguments=None, **options):
 
 async def schema(app, **options):
     async with AsyncMcpTestClient(app, **options) as client:
-        (tool,) = await client.list_tools()
+        (tool,) = [each for each in await client.list_tools() if each["name"] != "create_upload_link"]
     return tool["inputSchema"]
 
 

@@ -164,3 +164,11 @@ async def test_interceptors_and_the_sanitizer_apply(app, mcp):
 
     _, reply = await run(app)
     assert reply.is_error and reply.text == "redacted" and seen == [("it", "secret")]
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"), [("süß\n".encode(), "text"), (b"\xff\xfe", "resource"), (b"a\0", "resource")]
+)
+async def test_a_body_without_a_media_type_is_text_if_it_reads_as_text(mcp, app, body, kind):
+    mcp.expose(app.get("/watch")(lambda: Response(body)), name="watch")
+    assert (await run(app))[1].result["content"][0]["type"] == kind

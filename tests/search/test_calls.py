@@ -1,5 +1,8 @@
 """A call through `call_tool` or `call_read_only_tool` is the inner tool's own call."""
 
+import json
+import re
+from pathlib import Path
 from typing import Annotated
 
 import pytest
@@ -129,3 +132,67 @@ def test_arguments_can_be_json_text_and_a_header_must_agree_if_sent(mcp, app):
     with McpTestClient(app) as client:
         assert client.call_tool("call_read_only_tool", arguments).text == "north"
         assert client.call_tool("call_tool", arguments, headers={"Mcp-Param-Region": "south"}).status_code == 400
+
+
+def test_each_calling_tool_reaches_only_what_its_hints_admit(mcp, app):
+    ran = []
+    for name, hints in {"read": {"read_only": True}, "write": {}, "delete": {"destructive": True}}.items():
+        mcp.add_tool(lambda name=name: ran.append(name), name=name, **hints)
+    with McpTestClient(app) as client:
+        for outer, allowed in (("call_read_only_tool", 1), ("call_tool", 2), ("call_destructive_tool", 3)):
+            ran.clear()
+            replies = [client.call_tool(outer, {"name": name}) for name in ("read", "write", "delete")]
+            assert ran == ["read", "write", "delete"][:allowed]
+            assert allowed == 3 or replies[2].text.endswith("Call it with call_destructive_tool.")
+        hits = client.call_tool("search_tools", {"query": "write delete"}).structured["tools"]
+    assert {hit["name"]: hit.get("destructive") for hit in hits} == {"write": None, "delete": True}
+
+
+ADA = {"id": 1, "name": "Ada", "team": {"id": 7, "name": "Core"}, "tags": [{"name": "new"}], "a.b": 2}
+
+
+@pytest.mark.parametrize(
+    ("result", "fields", "picked"),
+    [
+        (ADA, ["name", "a.b"], {"name": "Ada", "a.b": 2}),
+        (ADA, ["id", "team.name", "tags.name"], {"id": 1, "team": {"name": "Core"}, "tags": [{"name": "new"}]}),
+        ([ADA, {"id": 2}], ["name"], {"result": [{"name": "Ada"}, {}]}),
+        (json.dumps([ADA]), ["id"], {"result": [{"id": 1}]}),
+        ({"items": [ADA], "next": "b"}, ["id", "team.id"], {"items": [{"id": 1, "team": {"id": 7}}], "next": "b"}),
+        ({"items": [ADA], "total": 9, "page": 1}, ["id", "total"], {"items": [{"id": 1}], "total": 9}),
+        ({"data": {"rows": [ADA]}}, ["id"], {"data": {"rows": [{"id": 1}]}}),
+        ({"items": [], "total": 0}, ["id"], {"items": [], "total": 0}),
+        ("Done.", ["id"], {"result": "Done."}),
+    ],
+)
+def test_fields_are_picked_before_the_size_is_counted(result, fields, picked):
+    mcp = McpRouter(tool_search=True, max_result_chars=80)
+
+    @mcp.tool
+    def people() -> list | dict | str:
+        return result
+
+    with McpTestClient(app_of(mcp)) as client:
+        reply = client.call_tool("call_tool", {"name": "people", "fields": fields})
+    assert reply.structured == picked
+    assert result == "Done." or json.loads(reply.text) == picked
+
+
+def test_a_wrong_field_is_named_and_does_not_fail_the_write(mcp, app):
+    mcp.add_tool(lambda: ADA, name="hire")
+    with McpTestClient(app) as client:
+        reply = client.call_tool("call_tool", {"name": "hire", "fields": ["id", "nmae"]})
+    assert not reply.is_error and reply.structured["result"]["id"] == 1
+    assert reply.structured["note"].startswith("The call succeeded. There is no field 'nmae' in {id: number, name:")
+
+
+def test_the_manuals_match_and_script_are_real():
+    from docs.examples.large_apis import INVOICES, app
+
+    section = Path("docs/large-apis.md").read_text()
+    hit, script = (re.search(rf"```{start}(.*?)```", section, re.S)[1] for start in ("json", r"python\n(?=invoices)"))
+    with McpTestClient(app) as client:
+        assert client.call_tool("search_tools", {"query": "list invoices"}).structured["tools"][0] == json.loads(hit)
+        assert client.call_tool("run_script", {"code": script}).structured == {"result": [7], "writes": "pay_invoice"}
+    assert INVOICES[7].paid
+    INVOICES[7].paid = False

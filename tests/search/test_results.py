@@ -127,7 +127,7 @@ def test_a_definition_is_kept_only_if_hosts_would_cut_it():
     mcp.add_tool(rows, name="huge", description="x" * 50_000)
     with McpTestClient(app_of(mcp)) as client:
         assert client.call_tool("describe_tool", {"name": "long"}).structured["name"] == "long"
-        id_ = id_of(client.call_tool("describe_tool", {"name": "huge"}))
+        id_ = id_of(client.call_tool("describe_tool", {"name": "huge", "schemas": True}))
         assert read(client, id_, path="/name").structured["value"] == "huge"
 
 

@@ -4,6 +4,7 @@ import json
 
 import pytest
 from fastapi import FastAPI, Security
+from pydantic import create_model
 
 from fastapi_mcp_server import CatalogItem, McpRouter
 from fastapi_mcp_server.testing import McpTestClient
@@ -17,7 +18,7 @@ def mcp():
     return McpRouter(tool_search=True, auth=who)
 
 
-def test_the_list_has_four_tools_with_true_hints_and_the_pinned_ones(mcp, app):
+def test_the_list_has_five_tools_with_true_hints_and_the_pinned_ones(mcp, app):
     for number in range(200):
         mcp.add_tool(lambda: None, name=f"tool_{number}", pinned=number == 7)
     with McpTestClient(app) as client:
@@ -27,6 +28,7 @@ def test_the_list_has_four_tools_with_true_hints_and_the_pinned_ones(mcp, app):
         "describe_tool": True,
         "call_read_only_tool": True,
         "call_tool": False,
+        "call_destructive_tool": False,
         "tool_7": None,
     }
     assert len(json.dumps(tools)) < 8000
@@ -94,11 +96,71 @@ def test_a_hit_is_compact_and_the_definition_is_whole(mcp, app, version):
 
     with McpTestClient(app, protocol_version=version) as client:
         [hit] = json.loads(client.call_tool("search_tools", {"query": "books"}).text)["tools"]
-        whole = json.loads(client.call_tool("describe_tool", {"name": "find_book"}).text)
-    assert len(hit.pop("description")) < 210
-    assert hit == {"name": "find_book", "read_only": True, "arguments": "title, year?"}
+        whole = json.loads(client.call_tool("describe_tool", {"name": "find_book", "schemas": True}).text)
+    assert hit.pop("description") == "Finds a book."
+    assert hit == {"name": "find_book", "read_only": True, "arguments": "title: str, year?: int", "returns": "int"}
     assert whole["description"].endswith("The end.")
     assert whole["inputSchema"]["required"] == ["title"]
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("주문을 취소합니다", "주문 취소"),
+        ("Zeigt die Kundenrechnung", "Rechnung"),
+        ("Zeigt die Rechnungsliste", "Rechnung"),
+        ("Zeigt eine Rechnung", "Kundenrechnung"),
+        ("Zeigt eine Rechnung", "Rechnungen"),
+        ("Отмена заказа", "заказы"),
+        ("Siparişleri listeler", "sipariş"),
+    ],
+)
+def test_parts_of_compounds_and_words_with_endings_match(mcp, app, text, query):
+    mcp.add_tool(lambda: None, name="wanted", description=text)
+    mcp.add_tool(lambda: None, name="other", description="Zeigt das Wetter, 날씨를 알려줍니다")
+    with McpTestClient(app) as client:
+        assert found(client, query) == ["wanted"]
+
+
+@pytest.mark.parametrize(
+    ("query", "best"),
+    [
+        ("Create a ticket", "one"),
+        ("tickets", "two"),
+        ("remove a ticket", "three"),
+        ("create a star", "four"),
+    ],
+)
+def test_the_method_is_a_verb_and_a_name_that_the_query_covers_goes_first(mcp, app, query, best):
+    story = "Any member of staff may do this, and managers are told by mail. " * 5
+    mcp.expose(app.post("/tickets", description=story)(lambda: None), name="one")
+    mcp.expose(app.get("/tickets", description=story)(lambda: None), name="two")
+    mcp.expose(app.delete("/tickets/{number}", description=story)(lambda number: None), name="three")
+    mcp.expose(app.post("/tickets/stars", description="Create a star for a ticket.")(lambda: None), name="four")
+    with McpTestClient(app) as client:
+        assert found(client, query)[0] == best
+
+
+def test_every_hit_shows_the_required_arguments_and_those_that_the_query_names(mcp, app):
+    options = {f"option_{number}": (int, 0) for number in range(40)}
+    required = {f"needed_{number}": (int, ...) for number in range(30)}
+    filters = create_model("Filters", **options, **required, keyWord=(str, ""))
+
+    def search(filters: filters) -> None: ...
+
+    mcp.add_tool(search, name="seeds")
+    mcp.add_tool(search, name="bulbs_and_seeds")
+    with McpTestClient(app) as client:
+        hits = client.call_tool("search_tools", {"query": "seeds by keyword"}).structured["tools"]
+    expected = ", ".join([*(f"{name}: int" for name in required), "keyWord?: str", "..."])
+    assert [hit["arguments"] for hit in hits] == [expected] * 2
+
+
+def test_one_search_finds_each_step_of_a_job(shop):
+    assert found(shop, "delete an order", also=["shipping label", "zebra"], limit=1) == [
+        "delete_order",
+        "createShippingLabel",
+    ]
 
 
 def test_the_search_follows_the_catalog(mcp, app):

@@ -222,6 +222,8 @@ def questions_of(call: Call) -> QuestionState:
 
 def _check_question(call: Call, request: Mapping[str, Any]) -> None:
     """Raise unless this client may be sent this request."""
+    if any(each.guard for each in call.lineage()):
+        raise ToolError("It asks the user a question, which a script cannot wait for. Call it outside a script.")
     if writes := [*call.lineage()][-1].writes:
         raise ToolError(
             f"The user cannot be asked now, because the call would start again and repeat {writes[-1]}, which has "

@@ -1,9 +1,10 @@
-"""`tool_search=`: four tools stand for the whole catalog in `tools/list`."""
+"""`tool_search=`: five tools stand for the whole catalog in `tools/list`."""
 
 import difflib
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Annotated, Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -26,20 +27,29 @@ from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError, quote
 from ..._protocol.jsonrpc import Result
 from ..._protocol.shaping import LARGE_RESULT_CHARS
 from ..._schema.arguments import InvalidArguments
+from .fields import narrowed
 from .index import Index, Terms, analyze
 from .ranker import ToolRanker
+from .signature import arguments_of, first_sentence, result_of
+from .words import stem, words
 
 _MAX_INDEXES = 8
-_MAX_SUMMARY_CHARS = 200
-_MAX_ARGUMENTS = 12
+_MAX_SUMMARY_CHARS = 150
+_BEST_ARGUMENTS, _OTHER_ARGUMENTS = 24, 3  # The best match is often called at once, and the others seldom.
+_SHORT_SIGNATURE_CHARS, _SIGNATURE_CHARS, _RESULT_CHARS = 500, 1500, 400
 _MAX_TAGS = 40
 _MAX_SUGGESTIONS = 3
 _MAX_COMPARED = 50
 _ALIKE, _VERY_ALIKE = 0.65, 0.8  # Only a very similar spelling goes before a match by words.
 _MAX_NAME_LENGTH = 128
 
+Query = Annotated[str, Field(max_length=2000)]
 Name = Annotated[str, Field(description="The tool's name, from search_tools.")]
-Arguments = Annotated[dict[str, Any] | None, Field(description="As the input schema from describe_tool says.")]
+Arguments = Annotated[dict[str, Any] | None, Field(description="The tool's arguments.")]
+Fields = Annotated[
+    list[str] | None,
+    Field(max_length=100, description='Return only these keys of the result or of its items: ["id", "owner.name"].'),
+]
 
 
 class _Indexed(NamedTuple):
@@ -66,7 +76,8 @@ class ToolSearch(Feature):
         lookups = [add(self.search_tools, lookup), add(self.describe_tool, describing)]
         self._callers = [
             add(call_read_only_tool, reading),
-            add(call_tool, {"pinned": True, "read_only": False, "destructive": True}),
+            add(call_tool, {"pinned": True, "read_only": False}),
+            add(call_destructive_tool, {"pinned": True, "read_only": False, "destructive": True}),
         ]
         self._own = [*lookups, *self._callers]
         server.find_tool = self._find
@@ -78,7 +89,7 @@ class ToolSearch(Feature):
         return await lists.tool_page(call, [tool for tool in await access.declared(call, "tool") if tool.pinned])
 
     async def _find(self, call: Call, name: str) -> Tool:
-        """A call through one of the two calling tools becomes the inner tool's call, before anything of it runs."""
+        """A call through one of the calling tools becomes the inner tool's call, before anything of it runs."""
         tool: Tool | None = await access.named(call, "tool", name)
         if tool is None or not await access.exists(call, tool):
             raise McpError(INVALID_PARAMS, await self._unknown(call, name))
@@ -86,8 +97,8 @@ class ToolSearch(Feature):
             return tool
         # The target changes first, because the tool reuses the dependencies that its `visible=` has solved.
         call.target.declaration = tool
-        name, call.target.arguments = _unwrap(call, tool, call.target.arguments or {})
-        call.target.name = name
+        name, call.target.arguments, fields = _unwrap(call, tool, call.target.arguments or {})
+        call.target.name, call.target.narrow = name, partial(narrowed, fields) if fields else None
         return await self._inner(call, tool, name)
 
     async def _inner(self, call: Call, outer: Tool, name: str) -> Tool:
@@ -96,43 +107,58 @@ class ToolSearch(Feature):
             raise ToolError(await self._unknown(call, name))
         if tool in self._callers:
             raise ToolError(f"{outer.name} cannot call {name}. Pass the name of a tool from search_tools.")
-        if outer.read_only and not tool.read_only:
-            raise ToolError(f"{name} is not marked as read-only, so it was not called. Call it with call_tool.")
+        needed = 0 if tool.read_only else 2 if tool.destructive else 1
+        if needed > self._callers.index(outer):
+            what = "marked as destructive" if needed == 2 else "not marked as read-only"
+            raise ToolError(f"{name} is {what}, so it was not called. Call it with {self._callers[needed].name}.")
         return tool
 
     async def search_tools(
         self,
         request: Request,
-        query: Annotated[str, Field(max_length=2000, description="What to do, such as 'list open invoices'.")],
-        limit: Annotated[int, Field(ge=1, le=25)] = 8,
+        query: Annotated[Query, Field(description="What to do, such as 'list open invoices'.")],
+        limit: Annotated[int, Field(ge=1, le=25)] = 5,
+        also: Annotated[list[Query], Field(max_length=5, description="The job's other steps, to find them too.")] = [],  # noqa: B006
     ) -> JsonObject:
         """Find this server's tools, most of which are not listed. Search first, whatever the task.
 
-        Returns the best matches first. Then get a tool's arguments with describe_tool, and call it with
-        call_read_only_tool if it is read_only, or else with call_tool.
+        Returns the best matches first, with their main arguments; describe_tool has the rest. Call a match with
+        call_read_only_tool if it is read_only, call_destructive_tool if it is destructive, or else call_tool.
         """
         call: Call = request.scope[SCOPE_KEY]
         tools, index = await self._indexed(call)
-        if self._ranker is None:
-            names: Iterable[str] = index.search(query)
-        else:
-            allowed = await _shown(call, tools.values())
-            texts = {tool.name: "\n".join(filter(None, _texts_of(tool).values())) for tool in allowed}
-            names = [name for name in dict.fromkeys(await self._ranker.rank(query, texts)) if name in tools]
-        if found := await _shown(call, (tools[name] for name in names), limit):
-            return {"tools": list(map(_summary, found, await _definitions(call, found)))}
+        hits: dict[str, JsonObject] = {}
+        for step in [query, *also]:
+            if self._ranker is None:
+                names: Iterable[str] = index.search(step)
+            else:
+                allowed = await _shown(call, tools.values())
+                texts = {tool.name: "\n".join(filter(None, _texts_of(tool).values())) for tool in allowed}
+                names = [name for name in dict.fromkeys(await self._ranker.rank(step, texts)) if name in tools]
+            found = await _shown(call, (tools[name] for name in names), (limit + 1) // 2 if also else limit)
+            for tool, entry in zip(found, await _definitions(call, found), strict=True):
+                if tool is found[0] or tool.name not in hits:
+                    hits[tool.name] = _summary(tool, entry, step, is_best=tool is found[0])
+        if hits:
+            return {"tools": list(hits.values())}
         everything = await _shown(call, tools.values())
         tags = Counter(tag for tool in everything for tag in tool.item.tags)
         topics = ", ".join(sorted(sorted(tags), key=tags.__getitem__, reverse=True)[:_MAX_TAGS])
         return {"tools": [], "hint": "No tool matches. Try other words" + (f", such as: {topics}." if tags else ".")}
 
-    async def describe_tool(self, request: Request, name: Name) -> JsonObject:
-        """Get a tool's full description, and the JSON Schemas of its arguments and its result."""
+    async def describe_tool(self, request: Request, name: Name, schemas: bool = False) -> JsonObject:
+        """Get a tool's description, its arguments (`?` marks optional ones) and the keys of its result.
+
+        Args:
+            schemas: Return the full JSON Schemas, which are much longer. Use it for what `...` leaves out.
+        """
         call: Call = request.scope[SCOPE_KEY]
         tool = await access.named(call, "tool", name)
         if tool is None or not tool.is_for_models or not await _shown(call, [tool]):
             raise ToolError(await self._unknown(call, name))
-        return (await _definitions(call, [tool]))[0]
+        [entry] = await _definitions(call, [tool])
+        arguments = arguments_of(entry["inputSchema"], _SIGNATURE_CHARS)
+        return entry if schemas else _brief(tool, entry.get("description"), arguments, _returns(tool))
 
     async def _indexed(self, call: Call) -> _Indexed:
         declared = tuple(await access.declared(call, "tool"))
@@ -164,25 +190,27 @@ class ToolSearch(Feature):
         return f"Unknown tool: {quote(name)}.{suggestion} Find tools with search_tools."
 
 
-# These two only declare a schema and a description. `ToolSearch._find` calls the inner tool in their place.
+def _calling_tool(name: str, description: str) -> Any:
+    """Only declares a schema and a description. `ToolSearch._find` calls the inner tool in its place."""
+
+    async def declared(name: Name, arguments: Arguments = None, fields: Fields = None) -> None:
+        raise ToolError("A tool or a script calls another tool by that tool's own name.")
+
+    declared.__name__, declared.__doc__ = name, description
+    return declared
 
 
-async def call_read_only_tool(name: Name, arguments: Arguments = None) -> None:
-    """Call a tool that search_tools shows as read_only. It changes nothing."""
+call_read_only_tool = _calling_tool("call_read_only_tool", "Call a read_only tool from search_tools.")
+call_tool = _calling_tool("call_tool", "Call a tool from search_tools that changes data and is not destructive.")
+call_destructive_tool = _calling_tool("call_destructive_tool", "Call a destructive tool, such as one that deletes.")
 
 
-async def call_tool(name: Name, arguments: Arguments = None) -> None:
-    """Call a tool from search_tools that is not read_only. It may change or delete data."""
-
-
-def _unwrap(call: Call, outer: Tool, sent: JsonObject) -> tuple[str, JsonObject]:
+def _unwrap(call: Call, outer: Tool, sent: JsonObject) -> tuple[str, JsonObject, list[str] | None]:
     try:
         given, _ = call.plan(outer).arguments.bind(sent, strict=call.server.settings.strict_arguments, unknown="refuse")
     except InvalidArguments as error:
-        raise ToolError(
-            f"{error}\n{outer.name} takes only `name` and `arguments`. Put the tool's own inside `arguments`."
-        ) from None
-    return given["name"], given["arguments"] or {}
+        raise ToolError(f"{error}\nPut the tool's own arguments inside `arguments`.") from None
+    return given["name"], given["arguments"] or {}, given["fields"]
 
 
 def _texts_of(tool: Tool) -> dict[str, str]:
@@ -211,14 +239,35 @@ async def _definitions(call: Call, tools: Sequence[Tool]) -> list[JsonObject]:
     return [from_json(entry) for entry in (await lists.entries_of(call, tools))[0]]
 
 
-def _summary(tool: Tool, entry: JsonObject) -> JsonObject:
-    schema = entry["inputSchema"]
-    needed = schema.get("required", [])
-    names = [*needed, *(f"{name}?" for name in schema.get("properties", ()) if name not in needed)]
-    text = " ".join((entry.get("description") or entry.get("title", "")).strip().partition("\n\n")[0].split())
+def _summary(tool: Tool, entry: JsonObject, query: str, *, is_best: bool) -> JsonObject:
+    """Shows every required argument, those that the query names, and the first of the others."""
+    schema, typed = entry["inputSchema"], words(query)
+    asked = {*map(stem, typed)} - {*map(stem, words(tool.name))}
+
+    def named(name: str) -> bool:
+        """Words of the tool's own name do not count in a longer one: `dag` does not name `dag_run_start_date`."""
+        return name in typed or not asked.isdisjoint(map(stem, words(name)))
+
+    everything, required = schema.get("properties", {}), schema.get("required", ())
+    wanted = {name for name in everything if name in required or named(name)}
+    others = [name for name in everything if name not in wanted]
+    wanted.update(others[: max(0, (_BEST_ARGUMENTS if is_best else _OTHER_ARGUMENTS) - len(wanted))])
+    shown = {**schema, "properties": {name: each for name, each in everything.items() if name in wanted}}
+    arguments = arguments_of(shown, _SHORT_SIGNATURE_CHARS * is_best, named)
+    text = first_sentence(entry.get("description") or entry.get("title", ""), _MAX_SUMMARY_CHARS)
+    return _brief(tool, text, arguments + ", ..." * (len(wanted) < len(everything)), is_best and _returns(tool))
+
+
+def _returns(tool: Tool) -> str | None:
+    schema = tool.output.schema or {}
+    is_wrapped = list(schema.get("properties", ())) == ["result"]
+    return (
+        result_of(schema["properties"]["result"] if is_wrapped else schema, schema, _RESULT_CHARS) if schema else None
+    )
+
+
+def _brief(tool: Tool, description: str | None, arguments: str, returns: object) -> JsonObject:
+    marks = compact(read_only=bool(tool.read_only), destructive=(tool.destructive and not tool.read_only) or None)
     return compact(
-        name=entry["name"],
-        description=(text if len(text) <= _MAX_SUMMARY_CHARS else f"{text[:_MAX_SUMMARY_CHARS]}...") or None,
-        read_only=bool(tool.read_only),
-        arguments=", ".join(names[:_MAX_ARGUMENTS] + ["..."] * (len(names) > _MAX_ARGUMENTS)),
+        name=tool.name, description=description or None, **marks, arguments=arguments, returns=returns or None
     )

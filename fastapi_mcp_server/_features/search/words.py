@@ -9,8 +9,9 @@ from snowballstemmer import stemmer
 _MAX_WORD_LENGTH = 40
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _ACCENTS = re.compile("[\u0300-\u036f]")
-# Chinese, Japanese and Thai put no spaces between words, so each pair of neighboring characters counts as one.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+# Chinese, Japanese and Thai put no spaces between words, nor Korean before an ending. So each pair of neighboring
+# characters counts as a word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out their vowel signs.
 _WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_INDIC}])+)")
 _STOP_WORDS = frozenset(
@@ -22,13 +23,14 @@ _STOP_WORDS = frozenset(
     """.split()  # noqa: SIM905
 )
 # APIs and their callers use different verbs for the same operation.
-_SYNONYMS = (
-    "get read fetch retrieve show view list find search query",
-    "create add new make",
-    "update edit change modify patch set rename",
-    "delete remove destroy erase",
-    "count number many",
-)
+_VERBS = {
+    "GET": "get read fetch retrieve show view list find search query",
+    "POST": "create add new make",
+    "PUT PATCH POST": "update edit change modify patch set rename mark",
+    "DELETE": "delete remove destroy erase",
+}
+_SYNONYMS = (*_VERBS.values(), "count number many", "self current authenticated")
+_COMMAND = re.compile(r"\W*(\w+) (?:an?|the|my|on|to|off|up) ", re.IGNORECASE)
 
 
 def words(text: str) -> list[str]:
@@ -52,3 +54,13 @@ def stem(word: str) -> str:
 
 SYNONYMS = {stem(word): [stem(other) for other in group.split()] for group in _SYNONYMS for word in group.split()}
 """Maps a stem to the stems that mean the same."""
+_METHODS = {stem(verb): methods.split() for methods, verbs in _VERBS.items() for verb in verbs.split()}
+
+
+def methods_meant(query: str) -> list[str]:
+    """The HTTP methods that a query suggests. Without a known verb: a command ("rate a recipe"), or a read."""
+    for word in words(query)[:1]:
+        if stem(word) in _METHODS:
+            return _METHODS[stem(word)]
+    command = _COMMAND.match(query)
+    return ["POST", "PUT", "PATCH"] if command and words(command[1]) else ["GET"]

@@ -130,6 +130,7 @@ class OperationRunner(Runner):
     def __init__(self, service: Service, operation: DocumentedOperation) -> None:
         self._service, self._operation = service, operation
         self.route = self.origin = str(operation)
+        self.files = operation.files
         self.providers = service.providers
         self._schema = normalize(operation.schema, "validation")
         try:

@@ -56,6 +56,7 @@ class RouteRunner(Runner):
             is_file = item.is_file or (is_raw and item.info.annotation in (bytes, bytes | None))
             place: Any = "field" if has_fields and item.place in ("body", "form") else item.place
             self._inputs[self.operation.add(Input(place, item.name, {}, is_file), spelled)] = item
+        self.files = self.operation.files
 
     def arguments(self, graph: DependencyGraph, context: GraphContext, *, text: bool) -> Arguments:
         own = [

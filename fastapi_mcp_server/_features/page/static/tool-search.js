@@ -4,7 +4,7 @@ import { toolItem } from "./catalog.js";
 import { tryParse } from "./json.js";
 import { Failure } from "./wire.js";
 
-const OWN_TOOLS = ["search_tools", "describe_tool", "call_read_only_tool", "call_tool"];
+const OWN_TOOLS = ["search_tools", "describe_tool", "call_read_only_tool", "call_tool", "call_destructive_tool"];
 const MAX_RESULTS = 25; // The most that `search_tools` returns.
 
 export const hasToolSearch = (items) =>
@@ -16,7 +16,8 @@ export async function searchTools(client, query) {
   return tools.map(({ name }) => toolItem({ name }));
 }
 
-export const describeTool = async (client, name) => toolItem(await callTool(client, "describe_tool", { name }));
+export const describeTool = async (client, name) =>
+  toolItem(await callTool(client, "describe_tool", { name, schemas: true }));
 
 async function callTool(client, name, values) {
   const { isError, structuredContent, content } = await client.request("tools/call", { name, arguments: values });

@@ -1,0 +1,1 @@
+"""Scripts: a model sends Python that calls many tools."""

@@ -1,0 +1,1 @@
+"""Uploads: a file reaches a tool without passing through the model."""
