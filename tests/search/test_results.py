@@ -5,6 +5,7 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from fastapi import Depends, Security
 from pydantic import BaseModel
 
@@ -61,7 +62,8 @@ def test_the_manuals_example_gives_the_message_shown(era):
         assert found(client, "mark as paid")[0] == "pay_invoice"
         reply = client.call_tool("call_read_only_tool", {"name": "list_invoices"})
         assert {"count_unpaid", "read_result"} < {tool["name"] for tool in client.list_tools()}
-    assert reply.text.replace(id_of(reply), "...") in (ROOT / "docs/large-apis.md").read_text(encoding="utf-8")
+    shown = reply.text.replace(id_of(reply), "...")
+    assert re.sub(r',{"id":1,.*\]', ",...]", shown) in (ROOT / "docs/large-apis.md").read_text(encoding="utf-8")
 
 
 def test_a_large_result_is_read_whole_in_parts_or_by_field(era):
@@ -245,3 +247,41 @@ def test_without_a_limit_a_large_result_is_sent_and_logged_once(mcp, app, caplog
         assert len(client.list_tools()) == 2
     [message] = caplog.messages
     assert "'dump' returned 50,001 characters" in message
+
+
+def kept(value, **options):
+    (mcp := McpRouter(max_result_chars=2000)).add_tool(lambda: value, name="act", response_model=None, **options)
+    return McpTestClient(app_of(mcp))
+
+
+@pytest.mark.parametrize("wrap", [lambda rows: {"rows": rows, "total": 500}, json.dumps])
+def test_the_notice_has_the_first_items_and_the_keys_of_all(wrap):
+    rows = [{"id": number, "owner": None} for number in range(499)] + [{"id": 499, "owner": "ada", "late": True}]
+    with kept(wrap(rows)) as client:
+        text = client.call_tool("act").text
+    first = json.loads(text.partition("Its first part: ")[2])
+    assert "500 x {id: number, owner: string, late: boolean}" in text and len(text) <= 2000
+    assert first == {"value": rows[: first["next_offset"]], "total": 500, "next_offset": len(first["value"])}
+    assert len(first["value"]) > 50
+
+
+@pytest.mark.parametrize("count", [500, 20_000])  # The larger is stored in chunks.
+def test_a_result_is_read_by_text_from_the_end_and_inside_json_that_came_as_text(count):
+    rows = [{"id": number, "text": 'Said "Grüß"' if number % 200 == 7 else "Nothing"} for number in range(count)]
+    log = "".join(f"{row['id']} {row['text']}\n" for row in rows)
+    last = count - 1 - (count - 8) % 200
+    with kept({"rows": rows, "body": json.dumps(rows), "log": log, "line": "." * 298 + "needle"}) as client:
+        id_ = id_of(client.call_tool("act"))
+
+        def value(path, **arguments):
+            return read(client, id_, path=path, **arguments).structured["value"]
+
+        assert (value("/rows", offset=-2), value("/log", offset=-8)) == (rows[-2:], "Nothing\n")
+        assert value("/rows/0", offset=-99) == value("/body/0") == rows[0]
+        for path in ("/rows", "/body"):
+            assert value(path, contains='"grüß', fields=["id"], offset=-1) == {str(last): {"id": last}}
+        assert value("/body", fields=["id"])[:2] == [{"id": 0}, {"id": 1}]
+        [(offset, line)] = value("/log", contains="SAID", offset=-1).items()
+        assert line == f'{last} Said "Grüß"' and value("/log", offset=int(offset)).startswith(line)
+        assert value("/line", contains="needle")["0"].endswith("needle")
+        assert value("/rows", contains="zebra") == {}

@@ -95,7 +95,7 @@ def split(encoded: bytes, shape: Callable[[Any], str]) -> tuple[JsonObject, list
 class Chunks:
     """Reads a stored value, in which a `Large` stands for each part that is too large for a chunk."""
 
-    def __init__(self, head: JsonObject, load: Callable[[int], Awaitable[str]]) -> None:
+    def __init__(self, head: JsonObject, load: Callable[[int], Awaitable[str]] | None = None) -> None:
         self._index = {entry["path"]: Large(**entry) for entry in head.get("index", ())}
         self._load = load
         self._loaded: dict[int, Any] = {}
@@ -103,6 +103,7 @@ class Chunks:
 
     async def _chunk(self, number: int) -> Any:
         if number not in self._loaded:
+            assert self._load is not None  # Only a value that is stored has an index.
             self._loaded[number] = from_json(await self._load(number))
         return self._loaded[number]
 
@@ -118,6 +119,12 @@ class Chunks:
                 run if value.kind == "dict" else enumerate(run, start), max(offset - start, 0), None
             ):
                 yield key, self._index.get(value.path + step(key)) if member is None else member
+
+    async def text(self, value: Any) -> Any:
+        """A large string, whole. Any other value stays as it is."""
+        if isinstance(value, Large) and value.kind == "str":
+            return "".join([await self._chunk(number) for _, number in value.chunks])
+        return value
 
     async def find(self, value: Any, key: str) -> list[Any]:
         """The member that a step of a JSON Pointer names, alone in a list. Empty if there is none."""

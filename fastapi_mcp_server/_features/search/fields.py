@@ -1,7 +1,6 @@
 """Picks fields out of a result."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 from pydantic_core import from_json
@@ -9,15 +8,7 @@ from pydantic_core import from_json
 from ..._protocol.codec import dump
 from ..._protocol.errors import quote
 from ..._protocol.shaping import ToolOutput, text_of
-from .parts import outline
-
-
-def parsed(value: Any) -> Any:
-    """The object or list that a text holds as JSON, or else the value itself."""
-    with suppress(ValueError):
-        if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-            return from_json(value, allow_inf_nan=False)
-    return value
+from .parts import outline, parsed
 
 
 def pick(value: Any, fields: Sequence[str]) -> tuple[Any, str | None]:

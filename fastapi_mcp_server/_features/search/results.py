@@ -16,14 +16,17 @@ from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Text, as_block
 from ..._protocol.errors import ToolError
 from ..._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, count_chars, text_of
+from .chunks import Chunks
 from .kept import KeptResults
-from .parts import main_path, outline, read_part
+from .parts import main_path, outline, parsed, read_part
 
 _PAGING = re.compile(
     r"limit|offset|skip|take|top|size|count|fields|before|after|(next)?cursor|"
     r"page(size|token|number|num)?|perpage|max(results|items|rows)|start(index|ingafter)"
 )
 _MIN_OUTLINE_CHARS, _MAX_OUTLINE_CHARS = 80, 1500
+_MIN_FIRST_CHARS, _MAX_FIRST_CHARS = 200, 4000
+_FIRST_PART = "Its first part: "
 
 
 class BoundedResults(Feature):
@@ -51,18 +54,22 @@ class BoundedResults(Feature):
             return output  # Only a view reads this result, and the router's limit is for models.
         encoded = _as_json(output)
         id_, value = await self._kept.keep(call, tool.name, limit, encoded), from_json(encoded)
+        path = main_path(value)
         lines = [f"{_outcome(tool, output)} Its result has {chars:,} characters, over the limit of {limit:,}."]
         if id_ is None:
             lines.append("The result could not be kept for reading in parts.")
         else:
-            path = f", path={dump(path).decode()}" if (path := main_path(value)) else ""
-            lines.append(f'Read it in parts or by field: read_result(result_id="{id_}"{path}).')
+            where = f", path={dump(path).decode()}" if path else ""
+            lines.append(f'Read it in parts or by field: read_result(result_id="{id_}"{where}).')
         arguments = call.plan(tool).arguments.schema.get("properties", ())
         if paging := [name for name in arguments if _PAGING.fullmatch(re.sub(r"[\W_]", "", name).lower())]:
             when = "To get less, call it again" if tool.read_only else "In later calls, ask for less"
             lines.append(f"{when} with: {', '.join(paging)}.")
         room = limit - len("\n".join([*lines, "Shape: ..."]))
         lines.append(f"Shape: {outline(value, min(max(room, _MIN_OUTLINE_CHARS), _MAX_OUTLINE_CHARS))}")
+        room = min(limit - len("\n".join([*lines, _FIRST_PART])), _MAX_FIRST_CHARS)
+        if room >= _MIN_FIRST_CHARS and (first := await read_part(Chunks({"value": value}), path, room))["value"]:
+            lines.append(_FIRST_PART + dump(first).decode())
         # A successful result must fit the output schema, and only an error may come without structured content.
         # The tools that call another tool by name have no output schema.
         is_error = output.is_error or (tool.output_schema is not None and not call.is_indirect)
@@ -75,7 +82,8 @@ class BoundedResults(Feature):
         result_id: Annotated[str, Field(max_length=64)],
         path: Annotated[str, Field(max_length=2000, description="A JSON Pointer, such as /items/0/name.")] = "",
         fields: Annotated[list[str], Field(max_length=100, description="Only these keys of each object.")] = [],  # noqa: B006
-        offset: Annotated[int, Field(ge=0, description="The first item, key or character to return.")] = 0,
+        offset: Annotated[int, Field(description="The first item, key or character. -20 gives the last 20.")] = 0,
+        contains: Annotated[str, Field(max_length=200, description="Only the items or lines with this text.")] = "",
     ) -> JsonObject:
         """Read a part of a result that was too large to return. For the next part, pass next_offset as offset."""
         call: Call = request.scope[SCOPE_KEY]
@@ -84,7 +92,7 @@ class BoundedResults(Feature):
         if kept is None or tool is None or not await access.exists(call, tool):
             raise ToolError("There is no result with that id. It may have expired.")
         access.require_scopes(call, tool)  # The same caller can have another token, with fewer scopes.
-        return await read_part(kept.chunks, path, fields, offset, min(kept.max_chars, LARGE_RESULT_CHARS))
+        return await read_part(kept.chunks, path, min(kept.max_chars, LARGE_RESULT_CHARS), fields, offset, contains)
 
 
 def _outcome(tool: Tool, output: ToolOutput) -> str:
@@ -101,6 +109,8 @@ def _as_json(output: ToolOutput) -> bytes:
     texts = [block.text for block in blocks if isinstance(block, Text)]
     # Links and embedded resources stay blocks, so that each keeps its URI.
     content = dump("\n".join(texts) if len(texts) == len(blocks) else [block._wire() for block in blocks])
+    if len(texts) == len(blocks) == 1 and output.structured is None and parsed(texts[0]) is not texts[0]:
+        return texts[0].encode()  # JSON that came as text.
     if output.structured is None or not blocks:
         return output.structured or content
     with suppress(ValueError):
