@@ -27,6 +27,12 @@ SCHEMA = "fastapi_mcp_server"
 _DRIVER_PARAMETERS = ("prepare_threshold", "prepared_statement_cache_size", "statement_cache_size", "async_fallback")
 _HOST_TIMEOUT = 2  # psycopg's minimum. By default it would wait minutes for a dead host before it tried the next.
 _LOCK_NAMESPACE = 0x6D6370
+_RELEASED_TABLES = ("mcp1_records", "mcp1_buckets", "mcp_logins_1", "mcp_tasks", "mcp_task_format")
+"""Up to 0.2.0, these were in the app's schema."""
+_MISPLACED = (
+    "The table %s is in the schema %s, because this role may not put it in %s. Give Alembic "
+    "fastapi_mcp_server.backends.include_name, or it will propose to drop the table."
+)
 
 # At a stricter isolation level, concurrent updates of one row would fail instead of waiting.
 _TRANSACTION = f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL statement_timeout = '{TIMEOUT}s';"
@@ -82,7 +88,10 @@ class Postgres(Database):
             if path := self._search_paths.get(table.name):
                 with suppress(self._psycopg.errors.UndefinedTable):
                     return await self._send(connection, path + statement, values, lock)
-            path = self._search_paths[table.name] = await self._create(connection, table)
+            for name in () if self._search_paths else _RELEASED_TABLES:  # Also those that this app no longer uses.
+                await self._place(connection, name, None)
+            definition = table.definition("TABLE" if table.durable else "UNLOGGED TABLE")
+            path = self._search_paths[table.name] = await self._place(connection, table.name, definition)
             return await self._send(connection, path + statement, values, lock)
 
         return await self.connections.run(run)
@@ -95,11 +104,10 @@ class Postgres(Database):
         await cursor.set_result(-1)
         return list(await cursor.fetchall()) if cursor.description else []
 
-    async def _create(self, connection: Any, table: Table) -> str:
-        """Create the table, or move it from the app's schema. Returns the statement that puts it in reach."""
-        [(home, own, is_at_home, has_schema, exists)] = await self._send(connection, _LOCATE, {"table": table.name})
-        errors, name = self._psycopg.errors, table.name
-        definition = table.definition("TABLE" if table.durable else "UNLOGGED TABLE")
+    async def _place(self, connection: Any, name: str, definition: list[str] | None) -> str:
+        """Move the table from the app's schema, or else create it. Returns the statement that puts it in reach."""
+        [(home, own, is_at_home, has_schema, exists)] = await self._send(connection, _LOCATE, {"table": name})
+        errors = self._psycopg.errors
         # The view serves the workers of an earlier release during a rolling upgrade. Alembic ignores views.
         rights = "WITH (security_invoker)" if connection.info.server_version >= 150000 else ""
         move = [f"ALTER TABLE {home}.{name} SET SCHEMA {own}", f"CREATE VIEW {home}.{name} {rights} AS TABLE {name}"]
@@ -109,17 +117,13 @@ class Postgres(Database):
                 await self._send(connection, ";".join([f"SET LOCAL search_path = {schema}", *statements]), {}, "tables")
 
         try:
-            if not exists:
+            if not exists and (statements := move if is_at_home else definition):
                 create_schema = [] if has_schema else [f"CREATE SCHEMA IF NOT EXISTS {own}"]
-                await change(own, *create_schema, *(move if is_at_home else definition))
+                await change(own, *create_schema, *statements)
         except errors.InsufficientPrivilege:
-            if is_at_home is None:
-                await change(home, *definition)
-            logger.warning(
-                "The table %s is in the schema %s, because this role may not put it in %s. Give Alembic "
-                "fastapi_mcp_server.backends.include_name, or it will propose to drop the table.",
-                *(name, home, own),
-            )
+            if definition:
+                await change(home, *(definition if is_at_home is None else ()))
+                logger.warning(_MISPLACED, name, home, own)
         return f"SET LOCAL search_path = {own}, {home};"
 
 

@@ -75,6 +75,7 @@ class PostgresBackend(SqlBackend):
         await self._database.execute(self._records, _PUBLISH, values)
 
     async def listen(self, topic: str, /) -> AsyncGenerator[str | None, None]:
+        await self.read("")  # So that an upgrade moves the tables as the app starts.
         async with self._database.connections.dedicated() as connection:
             # A pooler makes up the process id that it announces, because it has no one server process to name.
             cursor = await connection.execute("SELECT pg_backend_pid()")
