@@ -12,9 +12,10 @@ from .._log import logger
 from .._protocol.client import TASKS, missing_capabilities
 from .._protocol.codec import JsonObject, parse_digits
 from .._protocol.content import ToolResult
+from .._protocol.hosts import quirks_of
 from .._protocol.jsonrpc import Result, optional, required
 from .._protocol.param_headers import check_arguments
-from .._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, count_chars, tool_result
+from .._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, as_content_alone, count_chars, tool_result
 from .._schema.decimals import keep_digits
 from .._schema.results import InvalidResult, unencodable, whole_output
 from . import access, invoke
@@ -102,12 +103,20 @@ async def finish(call: Call, output: ToolOutput) -> Result:
             output = call.target.narrow(output)
         if server.trim is not None and isinstance(tool, Tool) and tool.result_limit is not None:
             output = await server.trim(call, tool, output)
+        if output.blocks and output.structured and _needs_content_alone(call, tool, output):
+            output = as_content_alone(output)
         result = tool_result(output, call.message.version)
     except (TypeError, ValueError) as error:
         raise InvalidResult(unencodable(error)) from None
     if len(result.members) > LARGE_RESULT_CHARS and isinstance(tool, Tool):
         _warn_if_large(call, tool, output)
     return result
+
+
+def _needs_content_alone(call: Call, tool: Any, output: ToolOutput) -> bool:
+    """Whether the host would drop the content for the data, which no output schema or view demands."""
+    is_optional = output.is_error or (output.mirror and (call.is_indirect or tool.output_schema is None))
+    return is_optional and quirks_of(call.message.client_info).prefers_data and not CallContext(call).shows_views
 
 
 def _check_headers(call: Call, tool: Tool, plan: Plan, sent: JsonObject) -> None:

@@ -10,6 +10,8 @@ class Quirks(NamedTuple):
 
     drops_constraints: bool = False
     """Its model sees no defaults, bounds, formats or patterns in an input schema."""
+    prefers_data: bool = False
+    """If a result has structured data, its model does not get the text."""
     hides_403: bool = False
     """It neither gets the scope that a 403 asks for, nor passes on the response's words."""
     shows_true_false: bool = False
@@ -17,7 +19,8 @@ class Quirks(NamedTuple):
 
 
 _BY_CLIENT_NAME = {
-    "codex-mcp-client": Quirks(drops_constraints=True, hides_403=True, shows_true_false=True),
+    "claude-code": Quirks(prefers_data=True),
+    "codex-mcp-client": Quirks(drops_constraints=True, prefers_data=True, hides_403=True, shows_true_false=True),
     "gemini-cli-mcp-client": Quirks(hides_403=True),
     "opencode": Quirks(hides_403=True),
 }

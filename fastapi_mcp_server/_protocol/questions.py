@@ -8,10 +8,6 @@ from .errors import ToolError
 
 ELICIT, SAMPLE, LIST_ROOTS = "elicitation/create", "sampling/createMessage", "roots/list"
 _METHODS = (ELICIT, SAMPLE, LIST_ROOTS)
-_UNANSWERED = (
-    "A question to the user was closed without an answer, so the call was not carried out. "
-    "Either the user dismissed it, or the host could not show it, as when it runs unattended."
-)
 _TOOL_BLOCKS = ("tool_use", "tool_result")
 _BLOCKS = ("text", "image", "audio", *_TOOL_BLOCKS)
 
@@ -20,8 +16,9 @@ class Declined(ToolError):
     """The user said no (`action == "decline"`) or nobody answered (`"cancel"`). Uncaught, it is a tool error."""
 
     def __init__(self, action: Literal["decline", "cancel"], key: str) -> None:
-        said = "The user declined the request, so the call was not carried out."
-        super().__init__(said if action == "decline" else _UNANSWERED)
+        said = "The user declined the request" if action == "decline" else "A question was closed without an answer"
+        why = " The user dismissed it, or the host could not show it, as when it runs unattended."
+        super().__init__(f"{said}, so the call was not carried out.{why if action == 'cancel' else ''}")
         self.action = action
         """`"decline"` or `"cancel"`."""
         self.key = key

@@ -30,9 +30,8 @@ _SINCE: dict[str, dict[str, V]] = {
     "annotations": {"lastModified": V.V2025_06_18},
 }
 _STRUCTURED = frozenset(v for v in V if v.at_least(V.V2025_06_18))
-LARGE_RESULT_CHARS = 50_000  # Claude Code moves a larger result to a file.
+LARGE_RESULT_CHARS = 40_000  # Codex and Gemini CLI cut a larger result.
 _TEXT = b'{"type":"text","text":%b}'
-_ONLY_EMPTY_TEXT = [_TEXT % b'""']
 _FAILED, _SUCCEEDED = _TEXT % b'"The call failed."', _TEXT % b'"The call succeeded, and returned nothing."'
 _SDK_MEDIA_KEYS = {"data", "mimeType", "annotations", "_meta"}
 _BAD_REQUESTS = (errors.HEADER_MISMATCH, errors.MISSING_CAPABILITY, errors.UNSUPPORTED_VERSION)
@@ -57,7 +56,7 @@ def content(item: object, version: V) -> JsonObject:
             "attachment:audio", block.data, mime_type=block.mime_type, annotations=block.annotations
         )
     elif isinstance(block, ResourceLink) and not version.at_least(V.V2025_06_18):
-        block = _link_text(block)
+        block = Text(f"{block.name}: {block.uri}", annotations=block.annotations)
     return shape("content", block._wire(), version)
 
 
@@ -113,34 +112,33 @@ def count_chars(output: ToolOutput) -> int:
 def tool_result(output: ToolOutput, version: V) -> Result:
     """Encode a tool's result. Some hosts show a model only its text, so data, links and success are also text."""
     blocks, structured, mirror, is_error, meta, _ = output
-    has_field = version in _STRUCTURED
-    parts = _encode_blocks(blocks, version) if blocks else []
+    parts, data = _encode_blocks(blocks, version) if blocks else [], b""
     if structured is None:
-        if not parts or parts == _ONLY_EMPTY_TEXT:
+        if not parts or parts == [b'{"type":"text","text":""}']:
             parts.append(_FAILED if is_error else _SUCCEEDED)
     else:
-        if (mirror or not has_field) and (not blocks or _lacks_copy(blocks, structured)):
+        data = b',"structuredContent":' + structured if version in _STRUCTURED else b""
+        if (mirror or not data) and (not blocks or _lacks_copy(blocks, structured)):
             parts.append(_TEXT % to_json(structured))
         if not blocks and b'"mimeType":' in structured:
             with suppress(ValueError):  # Nested too deeply to parse.
                 parts += [dump(content(block, version)) for block in _sdk_media_in(from_json(structured))]
-    members = b'"content":[%b],"isError":%b' % (b",".join(parts), b"true" if is_error else b"false")
-    if structured is not None and has_field:
-        members = b'%b,"structuredContent":%b' % (members, structured)
+    members = b'"content":[%b],"isError":%b%b' % (b",".join(parts), b"true" if is_error else b"false", data)
     return Result(members, dump(dict(meta))[1:-1] if meta else b"")
 
 
+def as_content_alone(output: ToolOutput) -> ToolOutput:
+    copy = [data.decode()] if (data := output.structured) and _lacks_copy(output.blocks, data) else []
+    return output._replace(blocks=[*output.blocks, *copy], structured=None)
+
+
 def _encode_blocks(blocks: Any, version: V) -> list[bytes]:
-    """The blocks, and then each link as text, unless that text is there: as in a result that a gateway passes on."""
+    """The blocks, and then each link as the text that the oldest revision gets, unless that text is there already."""
     parts = [_TEXT % dump(block) if type(block) is str else dump(content(block, version)) for block in blocks]
-    if links := [dump(content(_link_text(block), version)) for block in blocks if isinstance(block, ResourceLink)]:
+    if links := [dump(content(block, V.V2024_11_05)) for block in blocks if isinstance(block, ResourceLink)]:
         present = set(parts)
         parts += [link for link in links if link not in present]
     return parts
-
-
-def _link_text(link: ResourceLink) -> Text:
-    return Text(f"{link.name}: {link.uri}", annotations=link.annotations)
 
 
 def _lacks_copy(blocks: Any, structured: bytes) -> bool:

@@ -54,8 +54,6 @@ def encode(call: Call, reply: Result | McpError | Response) -> bytes:
 
 
 class Reply:
-    _began: float
-
     def __init__(
         self, receive: Receive, send: Send, limits: Limits, accepts: tuple[bool, bool], headers: RawHeaders
     ) -> None:

@@ -64,6 +64,21 @@ def test_the_text_of_a_result_is_enough(mcp, app, version, value, expected):
         assert texts(client.call_tool("tool")) == expected
 
 
+@pytest.mark.parametrize("host", ["claude-code", "codex-mcp-client"])
+def test_data_gives_way_where_it_would_hide_the_text_and_nothing_demands_it(mcp, app, host):
+    def tool(fail: bool = False):
+        return ToolResult("Escalated", structured=DATA, is_error=fail)
+
+    mcp.add_tool(tool, name="untyped")
+    mcp.add_tool(tool, name="typed", response_model=dict[str, int])
+    with McpTestClient(app) as client:
+        for name, fail, has_data in [("untyped", False, False), ("typed", True, False), ("typed", False, True)]:
+            reply = client.call_tool(name, {"fail": fail}, meta=named(host))
+            assert (texts(reply), "structuredContent" in reply.result) == (["Escalated", COPY], has_data)
+    with McpTestClient(app, capabilities=VIEWS) as client:
+        assert client.call_tool("untyped", meta=named(host)).structured == DATA
+
+
 def test_a_links_text_is_not_doubled(mcp, app):
     mcp.add_tool(lambda: [LINK, LINK_TEXT], name="tool")
     with McpTestClient(app) as client:

@@ -79,6 +79,11 @@ def data_and_text() -> ToolResult:
     return ToolResult("Escalated today", structured=Ticket())
 
 
+@mcp.tool(response_model=Ticket)
+def typed_data_and_text() -> ToolResult:
+    return data_and_text()
+
+
 @mcp.tool
 def link() -> ResourceLink:
     return ResourceLink("https://files.example/report.pdf", "report")

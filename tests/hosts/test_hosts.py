@@ -24,6 +24,7 @@ RESULTS = {
     "image": [IMAGE],
     "data_and_image": [TICKET, IMAGE],
     "data_and_text": [TICKET, "Escalated today"],
+    "typed_data_and_text": [TICKET, "Escalated today"],
     "link": [LINK],
     "data_and_link": [TICKET, LINK],
     "document": ["Minutes of Monday"],
@@ -31,12 +32,9 @@ RESULTS = {
     "refuse_with_data": ["Ticket 8 is closed.", "reopen_ticket"],
     "crash": ["Internal error (reference"],
 }
-DROPPED = {  # What a host leaves out beside structured data. docs/hosts.md says the same.
-    ("claude-code", "data_and_text"): "Escalated today",
-    ("codex-direct", "data_and_text"): "Escalated today",
-    ("codex-direct", "data_and_image"): IMAGE,
-    ("codex-direct", "data_and_link"): LINK,
-    ("codex-direct", "refuse_with_data"): "Ticket 8 is closed.",
+DROPPED = {  # What a host leaves out beside data that has an output schema. docs/hosts.md says the same.
+    ("claude-code", "typed_data_and_text"): "Escalated today",
+    ("codex-direct", "typed_data_and_text"): "Escalated today",
 }
 BOOKING = {"day": "2027-01-02"}
 PROGRAMS = [name for name in HOSTS if name != "codex-direct"]
@@ -56,7 +54,7 @@ def new_host(name, folder):
 
 
 def last_part(seen):
-    return {"result_id": re.search("[0-9a-f]{24}", seen["large"])[0], "path": "/result", "offset": 2990}
+    return {"result_id": re.search("[0-9a-f]{24,}", seen["large"])[0], "path": "/result", "offset": 2990}
 
 
 @pytest.fixture(scope="module")

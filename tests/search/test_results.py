@@ -240,13 +240,13 @@ def test_the_first_stored_format_is_read():
 
 
 def test_without_a_limit_a_large_result_is_sent_and_logged_once(mcp, app, caplog):
-    mcp.add_tool(lambda: "x" * 50_001, name="dump")
-    mcp.add_tool(lambda: "é" * 50_000, name="fits")
+    mcp.add_tool(lambda: "x" * 40_001, name="dump")
+    mcp.add_tool(lambda: "é" * 40_000, name="fits")
     with McpTestClient(app) as client:
-        assert [len(client.call_tool(name).text) for name in ("dump", "dump", "fits")] == [50_001, 50_001, 50_000]
+        assert [len(client.call_tool(name).text) for name in ("dump", "dump", "fits")] == [40_001, 40_001, 40_000]
         assert len(client.list_tools()) == 2
     [message] = caplog.messages
-    assert "'dump' returned 50,001 characters" in message
+    assert "'dump' returned 40,001 characters" in message
 
 
 def kept(value, **options):
