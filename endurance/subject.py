@@ -10,7 +10,8 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
 from typing import Annotated, Any
 
 import psutil
@@ -216,7 +217,18 @@ async def prompt(signature: Signature) -> str:
     return signature
 
 
-app = FastAPI(openapi_url=None)
+@asynccontextmanager
+async def open_stores(app: FastAPI) -> AsyncIterator[None]:
+    """A router's state file keeps one task, one thread and a few files open, which belong in the baseline."""
+    for bus in (router._server.bus for router in routers):
+        await bus.connected()
+        await bus.publish("opened")
+        await bus.read("opened")
+        await asyncio.sleep(0.1)  # Until its listener has read the file.
+    yield
+
+
+app = FastAPI(openapi_url=None, lifespan=open_stores)
 routers = []
 for auth in (header_auth, borrowing_auth, holding_auth, limited_auth, gated_auth):
     mcp = McpRouter(path=f"/{auth.__name__}", auth=auth, subscriptions=True, limits=Limits(**SETTINGS["limits"]))
