@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mappin
 from contextlib import asynccontextmanager
 from enum import Enum
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from fastapi import APIRouter, params
 
@@ -29,6 +29,8 @@ from ._features.extensions import OwnExtension
 from ._features.localization.feature import Localization, Localizer
 from ._features.page.routes import DEFAULT_DOCS_URL, add_page
 from ._features.rate_limits import RateLimits, RequestRateLimits
+from ._features.safeguards import Safeguards
+from ._features.search.auto import AutoSearch
 from ._features.search.cost import CostWarning
 from ._features.search.ranker import ToolRanker
 from ._features.search.results import BoundedResults
@@ -92,6 +94,7 @@ class McpRouter(Registry, RootRouter):
             Default: anyone may call.
         protected_resource: Where hosts log in. Default: the one that `auth` has, as `JwtBearer` does.
         visible: A predicate, with dependencies, that every handler must pass to exist for a caller.
+        write_scopes: Scopes that a caller needs for every tool that is not read-only.
         list_unauthorized: List handlers whose scopes the caller lacks, so that hosts can step up to them.
         rate_limit: Limits each caller's tool calls, for tools that have no limit of their own: a `RateLimit`, or an
             async function of your own.
@@ -105,9 +108,11 @@ class McpRouter(Registry, RootRouter):
         subscriptions: Advertise and serve change notifications.
         localization: Translates what the server publishes into each caller's language.
         tool_search: List only the `pinned` tools, and five with which a model finds and calls the others: True, or a
-            `ToolRanker` of your own.
+            `ToolRanker` of your own. With `"auto"`, the tools of selections move behind search once the list would
+            not fit a host.
         scripts: Add `run_script` and `run_read_only_script`, with which a model calls many tools at once.
-        max_result_chars: A larger tool result is kept, and the model reads it in parts. Default: no limit.
+        max_result_chars: A larger tool result is kept, and the model reads it in parts. Default: 16,000 for
+            routes and OpenAPI operations, and no limit for other tools.
         output_schemas: False lists tools without their output schemas. A tool's own value wins.
         limits: Bounds on sizes, counts and times.
         cache: The cache hint of discovery and lists.
@@ -138,6 +143,7 @@ class McpRouter(Registry, RootRouter):
         auth: Auth | None = None,
         protected_resource: ProtectedResource | None = None,
         visible: Callable[..., Any] | None = None,
+        write_scopes: Sequence[str] = (),
         list_unauthorized: bool = False,
         rate_limit: Limiter | None = None,
         request_rate_limit: Limiter | None = None,
@@ -146,7 +152,7 @@ class McpRouter(Registry, RootRouter):
         tasks: str | TaskManager | None = None,
         subscriptions: bool = False,
         localization: Localization | None = None,
-        tool_search: bool | ToolRanker = False,
+        tool_search: bool | Literal["auto"] | ToolRanker = "auto",
         scripts: bool = False,
         max_result_chars: int | None = None,
         output_schemas: bool = True,
@@ -172,6 +178,8 @@ class McpRouter(Registry, RootRouter):
         expect(list, dependencies=dependencies, icons=icons)
         for icon in icons or ():
             expect(Icon, icons=icon)
+        if checked({"scopes": write_scopes})["scopes"] and auth is None:
+            raise ValueError("write_scopes= needs McpRouter(auth=...), which says what scopes a caller has.")
         if path and not path.startswith("/"):
             raise ValueError(f"path={path!r} must begin with '/'.")
         if backend is not None and name is None:
@@ -192,13 +200,16 @@ class McpRouter(Registry, RootRouter):
             subscriptions=subscriptions,
             has_auth=auth is not None,
             list_unauthorized=list_unauthorized,
-            tool_search=tool_search is not False,
+            tool_search=tool_search not in (False, "auto"),
             protected_resource=protected_resource or getattr(scheme, "protected_resource", None),
             protector=secret_key if isinstance(secret_key, StateProtector) else KeyRing(secret_key),
         )
         limited = {} if max_result_chars is None else {"max_result_chars": max_result_chars}
         self._catalog = Catalog(
-            checked({"visible": visible, "output_schemas": output_schemas, **limited}), checks_scopes=auth is not None
+            checked(
+                {"visible": visible, "output_schemas": None if output_schemas is True else output_schemas, **limited}
+            ),
+            checks_scopes=auth is not None,
         )
         bus = Bus(open_backend(backend), f"{name}\0{self.prefix}{path}")
         if adopt := getattr(scheme, "_adopt_backend", None):
@@ -231,6 +242,9 @@ class McpRouter(Registry, RootRouter):
             from ._features.scripts.feature import Scripts
 
             server.use(Scripts(server))
+
+        server.use(Safeguards(server, write_scopes))
+        self._searches_by_itself = tool_search == "auto"
 
         origins = OriginPolicy(allowed_origins, allowed_hosts, require_origin)
         first = [depends for feature in server.features for depends in feature.dependencies]
@@ -269,6 +283,11 @@ class McpRouter(Registry, RootRouter):
         from ._features.skills.feature import Skills
 
         return Skills(self._server)
+
+    def _expect_many_tools(self) -> None:
+        if self._searches_by_itself:
+            self._searches_by_itself, server = False, self._server
+            server.use(AutoSearch(server, lambda: _tool_search(server, True)[0]))
 
     def _hook(self, name: str, function: F) -> F:
         if name in self._catalog.hooks:
@@ -334,6 +353,7 @@ class McpRouter(Registry, RootRouter):
             options=options,
         )
         self._routes_source.select(selection)
+        self._expect_many_tools()
 
     def include_server(
         self,
@@ -366,6 +386,7 @@ class McpRouter(Registry, RootRouter):
         import_extra(f"{__package__}.client", "client", "mcp.include_server")
         from ._sources.gateway.source import Gateway
 
+        self._expect_many_tools()
         gateway = next((each for each in self._server.sources if isinstance(each, Gateway)), None)
         (gateway or Gateway()).include(
             self._server, config, prefix, max_sessions, credentials, options, {**shared, "tags": tags}
@@ -385,7 +406,9 @@ class McpRouter(Registry, RootRouter):
         credentials: "Credentials | None" = None,
         **shared: Unpack[SharedOptions],
     ) -> Mapping[str, str]:
-        """Offer the operations of another service's OpenAPI document as tools. Needs the `client` extra.
+        """Offer the operations of another service's OpenAPI document as tools. Give `tags` or `where`.
+
+        Needs the `client` extra.
 
         ```python
         mcp.expose_openapi("billing.yaml", base_url="https://billing.internal", prefix="billing_", tags=["invoices"])
@@ -409,7 +432,6 @@ class McpRouter(Registry, RootRouter):
         from ._sources.openapi.service import Service
         from ._sources.openapi.source import OpenApi
 
-        where = where or (lambda route: True)
         selection = Selection(
             what="mcp.expose_openapi", tags=tags, where=where, exclude=exclude, prefix=prefix, options=options
         )
@@ -417,6 +439,7 @@ class McpRouter(Registry, RootRouter):
             source = OpenApi(self._server, Service(self._server, base_url, prefix, credentials, shared), selection)
         source.load(document)
         self._server.use(source)
+        self._expect_many_tools()
         return source.left_out
 
     def add_extension(self, extension: McpExtension) -> None:
@@ -592,13 +615,15 @@ def _tasks(
     return Tasks(server, listening, tasks, name, path)
 
 
-def _tool_search(server: Server, setting: bool | ToolRanker) -> list[Feature]:
-    if setting is False:
+def _tool_search(server: Server, setting: object) -> list[Feature]:
+    if setting in (False, "auto"):
         return []
     if setting is not True and not (
         isinstance(setting, ToolRanker) and not isinstance(setting, type) and is_async(setting.rank)
     ):
-        raise TypeError("tool_search= takes True, or an object with an `async def rank(query, tools)` method.")
+        raise TypeError(
+            'tool_search= takes True, False, "auto" or an object with an `async def rank(query, tools)` method.'
+        )
     from ._features.search.feature import ToolSearch  # The stemmer is slow to import.
 
     return [ToolSearch(server, None if setting is True else setting)]

@@ -46,11 +46,11 @@ if __name__ == "__main__":
     if job == "openapi":
         found = sum(map(len, app.openapi()["paths"].values()))
     else:
-        mcp = McpRouter()
+        mcp = McpRouter(tool_search=False)  # The job is to list every route.
         mcp.expose_routes(tags=["api"])
         app.include_router(mcp)
         with McpTestClient(app) as client:
-            found = len(client.list_tools())
+            found = sum(tool["name"] != "read_result" for tool in client.list_tools())
     if found != count:
         raise SystemExit(f"Expected {count} operations, and got {found}.")
     print(time.process_time() - began)

@@ -28,12 +28,7 @@ def pay_invoice(invoice_id: int) -> Invoice:
     return INVOICES[invoice_id]
 
 
-mcp = McpRouter(
-    instructions="Invoices and payments. Find tools with search_tools.",
-    tool_search=True,
-    scripts=True,
-    max_result_chars=20_000,
-)
+mcp = McpRouter(instructions="Invoices and payments. Find tools with search_tools.", tool_search=True, scripts=True)
 mcp.expose_routes(tags=["billing"])
 
 

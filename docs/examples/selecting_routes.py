@@ -34,11 +34,10 @@ def reset_password(user_id: int) -> None:
 
 
 def tool_options(route: RouteInfo):
-    name = "rename_user" if route.function is set_name else route.name
-    return {"name": name, "scopes": [] if route.method == "GET" else ["write"]}
+    return {"name": "rename_user"} if route.function is set_name else None
 
 
-mcp = McpRouter(auth=caller)
+mcp = McpRouter(auth=caller, write_scopes=["write"])
 mcp.expose_routes(routers=[users], exclude=[reset_password], options=tool_options)
 
 app = FastAPI()

@@ -227,6 +227,12 @@ class Call:
     """Set by the localization feature in the first round, and kept."""
     questions: QuestionState | None = None
     """Set for a call that asks any. A child's are those of the client's call."""
+    secrets: tuple[str, ...] = ()
+    """The credentials that this call or a child has sent to a route or a service. No result may repeat them."""
+    relays_secrets: bool = False
+    """True once a child has given this call a result whose secrets were not hidden."""
+    background_of_children: list[Callable[[], Awaitable[None]]] = field(default_factory=list)
+    """They run after the reply, whatever this call's outcome, because those children have committed."""
     has_effect: bool = False
     guard: Callable[[Tool], None] | None = None
     """For a script's call: raises for a tool that the script may not call."""

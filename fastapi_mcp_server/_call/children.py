@@ -19,10 +19,11 @@ from .._protocol.content import Text, as_block
 from .._protocol.errors import McpError, ToolError
 from .._protocol.shaping import ToolOutput, text_of
 from .._schema.reshaping import as_sent
+from .background import forget
 from .call import SCOPE_KEY, Call, Children, Delivery, Outcome
 from .question_state import RoundEnded, Unanswered
 from .responses import detail_of
-from .serve import run_background, serve
+from .serve import serve
 from .tools import ChildResult
 
 _WITHOUT_EFFECT = (HTTPException, RequestValidationError, ToolError, McpError, RoundEnded)
@@ -141,7 +142,9 @@ async def _run(child: Call) -> Outcome:
             ancestor.writes.append(
                 "perhaps " * (outcome.kind != "committed") + (_public_name(child) or "an internal tool")
             )
-    await run_background(child, outcome)
+    if outcome.kind == "committed" and child.solver.background is not None:
+        [*child.lineage()][-1].background_of_children.append(child.solver.background)
+    forget(child)
     return outcome
 
 

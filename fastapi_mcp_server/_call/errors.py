@@ -8,17 +8,21 @@ from typing import NamedTuple
 from fastapi.exceptions import RequestValidationError
 from starlette.responses import Response
 
+from .._catalog.tool import Tool
 from .._fastapi import mapped_response
 from .._log import logger
 from .._protocol import errors, shaping
 from .._protocol.errors import McpError, Rejection, ResourceNotFound, ToolError, quote
 from .._protocol.hosts import quirks_of
+from .._protocol.secrets import hide_secrets
 from .._protocol.shaping import ToolOutput
 from .._schema.results import InvalidResult
 from .call import Call, Phase
 from .cancelation import Canceled
 from .challenges import challenge
 from .responses import ResponseError, detail_of, invalid_request
+
+MAY_HAVE_RUN = "It may have taken effect, so check before you call it again."
 
 
 class Explanation(NamedTuple):
@@ -31,6 +35,10 @@ class SanitizerFailed(Exception):
     """The app's sanitizer raised. The client gets no tool error, which would go through the sanitizer again."""
 
 
+class Unconfirmed(ToolError):
+    """Another service failed, or fell silent, after it was sent the call."""
+
+
 class FailedResult(ToolError):
     """Carries a `ToolResult(is_error=True)` through teardown, so that dependencies roll back."""
 
@@ -40,6 +48,31 @@ class FailedResult(ToolError):
 
 
 async def explain(call: Call, error: BaseException) -> Explanation:
+    reply, code = await _explain(call, error)
+    faults = (errors.INTERNAL_ERROR, errors.TIMED_OUT, errors.UNAVAILABLE)
+    is_fault = (
+        isinstance(error, Unconfirmed) or code in faults or (isinstance(reply, McpError) and reply.code in faults)
+    )
+    note = effects_of(call) if is_fault else ""
+    hides = call.target.has_begun and isinstance(tool := call.target.declaration, Tool) and tool.hides_secrets
+    if isinstance(reply, ToolOutput) and note:
+        reply = reply._replace(blocks=[*reply.blocks, note.strip()])
+    elif isinstance(reply, McpError) and (note or call.secrets or hides):
+        message, data = hide_secrets([reply.message + note, reply.data], call.secrets, only_known=not hides)
+        if isinstance(reply, Rejection):
+            return Explanation(Rejection(reply.status, reply.code, message, data, reply.headers), code)
+        reply = McpError(reply.code, message, data)
+    return Explanation(reply, code)
+
+
+def effects_of(call: Call) -> str:
+    """What to add to a crash or a timeout. A rollback proves nothing: the code may have committed, or sent a mail."""
+    tool = call.target.declaration
+    may_write = call.target.has_begun and isinstance(tool, Tool) and not (tool.read_only or tool.added_by)
+    return f" {MAY_HAVE_RUN}" * may_write
+
+
+async def _explain(call: Call, error: BaseException) -> Explanation:
     if isinstance(error, Rejection) and error.status == 403 and _hides_403(call):
         return _handler_failure(call, error.code, error.message)
     if isinstance(error, McpError):

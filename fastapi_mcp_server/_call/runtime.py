@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
+from weakref import ref
+
+from starlette.applications import Starlette
 
 from .._catalog.catalog import Catalog
 from .._catalog.declaration import Declaration
@@ -11,6 +14,7 @@ from .._catalog.handler import Handler
 from .._catalog.tool import Tool
 from .._fastapi import DependencyGraph, GraphContext, Inclusion, build_graph
 from .._fastapi.apps import own_providers
+from .._fastapi.functions import is_ours
 from .._protocol.codec import JsonObject, dump
 from .._protocol.jsonrpc import SERVER_INFO_KEY
 from .._protocol.shaping import ToolOutput
@@ -108,9 +112,13 @@ class MountedEndpoint:
     def __init__(self, server: Runtime[Any], app: Any, inclusion: Inclusion, path_names: frozenset[str]) -> None:
         server.mount(app)
         self.server = server
+        self.app: Callable[[], Any] = ref(app) if isinstance(app, Starlette) else lambda: None
         self.inclusion = inclusion
         self.graph = build_graph(None, inclusion.dependencies, GraphContext(path_names, inclusion.overrides))
         """The endpoint's dependencies, which run for every message."""
+        own = [each for each in inclusion.dependencies if not is_ours(getattr(each, "dependency", None))]
+        self.guards_hold_resources = build_graph(None, own, GraphContext(path_names, inclusion.overrides)).has_teardown
+        """Whether the endpoint has a `yield` dependency other than through `auth`."""
         calls, reserved = frozenset(self.graph.calls), frozenset(self.graph.reserved)
         self.graph_context = GraphContext(path_names, inclusion.overrides, calls, reserved)
         self.telemetry_providers = own_providers(app)

@@ -7,7 +7,7 @@ serve              features' `around_message`
       _dispatch    the method, such as `tools.call_tool`
                    (then every `yield` dependency closes, and so commits or rolls back)
   fail             turns any exception into what the client may see
-run_background     after the transport has sent the reply
+background.py      runs after the transport has sent the reply
 """
 
 import asyncio
@@ -23,9 +23,10 @@ from .._log import logger
 from .._protocol.errors import INTERNAL_ERROR, McpError, quote
 from .._protocol.jsonrpc import Result, error_message
 from .._protocol.shaping import ToolOutput
+from .background import run_before_teardown
 from .call import SCOPE_KEY, Call, Children, Outcome, Phase, Round
 from .cancelation import Canceled
-from .errors import explain, log_internal_error
+from .errors import effects_of, explain, log_internal_error
 from .interruptions import as_exception, drop_tracebacks, unwrap
 from .question_state import RoundEnded, Unanswered
 from .questions.once import settle
@@ -121,6 +122,8 @@ async def run_round(call: Call, step: Callable[[Call], Awaitable[T]]) -> T:
                         await admitted(call)
                     await call.delivery.admit(call)
                     result = await step(call)
+                    if solver.background is not None:
+                        await run_before_teardown(call)
                     await call.delivery.before_commit(call)
                     call.check()
                 except BaseException as error:
@@ -217,21 +220,12 @@ async def fail(call: Call, error: Exception) -> Outcome:
         if isinstance(reply, McpError):
             error_message(call.message.id, reply)  # Fails here, not in the transport, if its data has no JSON form.
     except Exception as second:
-        return Outcome("failed", McpError(INTERNAL_ERROR, log_internal_error(call, second)), INTERNAL_ERROR)
+        return Outcome(
+            "failed", McpError(INTERNAL_ERROR, log_internal_error(call, second) + effects_of(call)), INTERNAL_ERROR
+        )
     finally:
         drop_tracebacks(error)
     return Outcome("failed", reply, code)
-
-
-async def run_background(call: Call, outcome: Outcome) -> None:
-    """Run the call's background tasks, if it has committed."""
-    if outcome.kind == "committed" and (background := call.solver.background) is not None:
-        try:
-            await background()
-        except Exception:
-            logger.exception("A background task failed.")
-    call.scope.pop(SCOPE_KEY, None)  # This reference cycle would keep the arguments until a garbage collection.
-    call.request.scope.pop(SCOPE_KEY, None)  # With the app's own credential, dependencies have a copy of the scope.
 
 
 def _server_aborted(call: Call) -> bool:

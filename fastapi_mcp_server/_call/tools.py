@@ -15,7 +15,9 @@ from .._protocol.content import ToolResult
 from .._protocol.hosts import quirks_of
 from .._protocol.jsonrpc import Result, optional, required
 from .._protocol.param_headers import check_arguments
+from .._protocol.secrets import HIDDEN, hide_in_output
 from .._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, as_content_alone, count_chars, tool_result
+from .._schema.arguments import InvalidArguments, as_json
 from .._schema.decimals import keep_digits
 from .._schema.results import InvalidResult, unencodable, whole_output
 from . import access, invoke
@@ -24,6 +26,8 @@ from .context import CallContext
 from .errors import FailedResult, SanitizerFailed
 from .questions.confirm import confirm
 from .threads import in_thread
+
+_WRITTEN_BACK = f"{HIDDEN} stands for a secret, and would replace it. Leave that field out, or give the real value"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -35,6 +39,7 @@ class ChildResult(Result):
 
 async def call_tool(call: Call) -> Result:
     server, target, params = call.server, call.target, call.message.params
+    target.has_begun = False
     name = target.name = required(params, "name", str)
     target.arguments = optional(params, "arguments", dict) or {}
 
@@ -70,6 +75,8 @@ async def call_tool(call: Call) -> Result:
     injected = tool.fixed and list((await invoke.solve(call, call.plan(tool.fixed), {})).values())
     strict = server.settings.strict_arguments
     values, arguments = plan.arguments.bind(sent, strict=strict, unknown="refuse", injected=injected)
+    if tool.hides_secrets and not tool.read_only and HIDDEN.encode() in as_json(arguments):
+        raise InvalidArguments([_WRITTEN_BACK])
 
     # Dependencies. They can refuse the call, so they run before the user is asked and before a task is stored.
     values = await invoke.solve(call, plan, values)
@@ -78,7 +85,7 @@ async def call_tool(call: Call) -> Result:
     if becomes_task and server.defer is not None:
         call.check()
         server.defer(call, tool)
-    if tool.runner.runs_as_subrequest or (plan.graph.tree is not None and _only_calls_tools(call, plan)):
+    if tool.runner.runs_as_subrequest or (plan.graph.tree is not None and _only_calls_tools(call, tool, plan)):
         call.check()
         await call.solver.close()
 
@@ -94,6 +101,17 @@ async def finish(call: Call, output: ToolOutput) -> Result:
     server, tool = call.server, call.target.declaration
     if output.is_error and call.target.has_begun and tool is not None:
         output = output.with_text(call.plan(tool).arguments.in_published_names)
+    hides = call.relays_secrets or (isinstance(tool, Tool) and tool.hides_secrets)
+    if call.parent is not None and call.is_internal:
+        # The application's code needs the real values to write them back. What it then returns is cleaned.
+        call.parent.secrets, call.parent.relays_secrets = (
+            call.parent.secrets + call.secrets,
+            call.parent.relays_secrets or hides,
+        )
+    elif hides or call.secrets:
+        output = hide_in_output(
+            output, call.secrets, only_known=not hides or (isinstance(tool, Tool) and tool.show_secrets)
+        )
     if server.sanitizer is not None and not call.is_internal:
         output = await _sanitize(call, server.sanitizer, output)
     if call.parent is not None:
@@ -145,13 +163,14 @@ def _with_digits(call: Call) -> Any:
     return parse_digits(inner.encode()) if isinstance(inner, str) else inner  # A model can send an object as text.
 
 
-def _only_calls_tools(call: Call, plan: Plan) -> bool:
-    """Whether a tool takes `Tools`, and nothing that the endpoint's dependencies hold open.
+def _only_calls_tools(call: Call, tool: Tool, plan: Plan) -> bool:
+    """Whether a tool takes `Tools`, and nothing but `auth` holds anything open for it.
 
-    Those can then close, so that the call holds no pooled connection or lock while its children wait for one.
+    That can then close, so that the call holds no pooled connection or lock while its children wait for one.
     """
-    graph = plan.graph
-    return call.round is not None and call.round.children is not None and not graph.has_teardown
+    if call.round is None or call.round.children is None or call.endpoint.guards_hold_resources:
+        return False
+    return not any(each.graph.has_teardown for each in (plan, *map(call.plan, tool.providers)))
 
 
 async def _sanitize(call: Call, sanitizer: Any, output: ToolOutput) -> ToolOutput:

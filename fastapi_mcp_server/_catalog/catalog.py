@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
 from .declaration import Declaration
@@ -32,6 +32,7 @@ class Catalog:
         """Functions of which a router has one at most, such as its `resources/list` handler."""
         self.listeners: list[Callable[[Declaration], None]] = []
         """Called when a declaration has been added or removed."""
+        self._added: list[str] = []
         self._templates: list[Resource] = []
         self._parents: list[_Parent] = []
         self._copies: dict[Declaration, list[tuple[weakref.ref[Catalog], Declaration]]] = {}
@@ -69,6 +70,10 @@ class Catalog:
                     raise ValueError(f"The templates {other.uri!r} and {declaration.uri!r} match the same URIs.")
             self._templates = sorted([*self._templates, declaration], key=lambda item: item.template.precedence)
         members[declaration.key] = declaration
+        if declaration.added_by:
+            self._added.append(declaration.key)
+        for key in (key for key in self._added if key in members):  # The application's own tools are listed first.
+            members[key] = members.pop(key)
         try:
             for parent in self._parents:
                 self._copy_to(declaration, parent)
@@ -119,7 +124,7 @@ class Catalog:
 
     def _copy_to(self, declaration: Declaration, parent: _Parent) -> None:
         if catalog := parent.catalog():
-            copy = catalog.add(declaration.under(parent.shared, parent.prefix))
+            copy = catalog.add(replace(declaration.under(parent.shared, parent.prefix)))
             alive = [pair for pair in self._copies.get(declaration, ()) if pair[0]()]
             self._copies[declaration] = [*alive, (parent.catalog, copy)]
 

@@ -68,13 +68,13 @@ class Declaration(Handler):
 
     def under(self, shared: Mapping[str, Any], prefix: str = "") -> Self:
         """A copy with the options of a group or a router. Guards and tags add up; otherwise its own option wins."""
-        changes: dict[str, Any] = {"name": prefix + self.name}
+        changes: dict[str, Any] = {"name": prefix + self.name} if prefix else {}
         for key in self.allowed.intersection(shared):
             if key in ADDED_UP:
                 changes[key] = (*shared[key], *getattr(self, key))
             elif getattr(self, key) is getattr(type(self), key):
                 changes[key] = shared[key]
-        return replace(self, **changes)
+        return replace(self, **changes) if changes else self
 
     def validate(self) -> None:
         """Raise for a mistake in the declaration, and do the work that its first call would otherwise wait for."""

@@ -60,6 +60,9 @@ class Runner:
     calls: frozenset[Function] = frozenset()
     """Dependencies that the runner solves by itself. Lists, capabilities and start-up checks go by them too."""
     providers: Sequence["Provider"] = ()
+    checks_output = True
+    """Whether every success fits the schema of `output`, also without `response_model=`."""
+    max_result_chars: int | None = None
     runs_as_subrequest = False
     """If so, the endpoint's dependencies close first, or a call could hold a connection and wait for another."""
 

@@ -55,6 +55,12 @@ class SharedOptions(GuardOptions, total=False):
     """Ask the user before the tool runs: `True`, or a function from the arguments to the question."""
     internal: bool
     """Hide the tool from every client. Only the server's own tools can call it, through `Tools`."""
+    show_secrets: bool
+    """Let passwords, tokens and keys in the results of a route, a service or a server reach the model."""
+    merge: bool
+    """`False` sends a `PUT` with only the given fields, without reading the stored object first."""
+    own_transaction: bool
+    """The tool writes nothing through a session that middleware commits, so such middleware does not stop the start."""
     rate_limit: Limiter
     """Replaces the limit of the group or the router."""
     task: bool | Literal["required"]
@@ -62,7 +68,8 @@ class SharedOptions(GuardOptions, total=False):
     pinned: bool
     """Stay in `tools/list` on a router with `tool_search`."""
     max_result_chars: int | None
-    """A larger result is kept, and the model reads it in parts. `None` is no limit. Default: as the router says."""
+    """A larger result is kept, and the model reads it in parts. `None` is no limit. Default: the router's, or
+    else 16,000 for a route or an OpenAPI operation."""
     output_schemas: bool
     """`False` lists the tool without its output schema. Results are still filtered. Default: as the router says."""
 
@@ -142,7 +149,17 @@ HINTS = {
 # Hosts validate a list as a whole, so one option of the wrong type would make them reject every entry.
 _TYPES: dict[type, tuple[str, ...]] = {
     str: ("name", "title", "description", "mime_type"),
-    bool: (*HINTS, "text_mirror", "opaque_state", "internal", "pinned", "output_schemas"),
+    bool: (
+        *HINTS,
+        "text_mirror",
+        "opaque_state",
+        "internal",
+        "show_secrets",
+        "merge",
+        "own_transaction",
+        "pinned",
+        "output_schemas",
+    ),
     int: ("size",),
     list: ("dependencies", "tags", "requires", "icons"),
     Mapping: ("meta", "completions", "arguments"),

@@ -11,6 +11,7 @@ from .._protocol.content import compact
 from .._protocol.param_headers import find_mirrors
 from .._protocol.shaping import ToolOutput
 from .._protocol.versions import STATELESS, ProtocolVersion
+from .._schema.json_schema import with_hidden_secrets
 from .._schema.reshaping import Argument, reshaped
 from .._schema.results import Output
 from .._schema.schema_arguments import written_arguments
@@ -44,17 +45,30 @@ class Tool(Declaration):
     output_schemas: bool | None = None
     text_mirror: bool = True
     app: str | None = None
+    show_secrets: bool = False
+    own_transaction: bool = False
+    is_selected: bool = False
+    """True for a tool that came with many others, and that the application did not declare by itself."""
+    is_placeholder: bool = False
+    """True for the tool that answers for an included server while that is unreachable."""
 
     @classmethod
     def _as_fields(cls, options: dict[str, Any]) -> dict[str, Any]:
-        fields = {**options, "meta": tool_meta(options), "listed": not options.get("internal")}
+        fields = {**options, "meta": tool_meta(options)}
         fields.pop("visibility", None)
         if options.get("pinned"):  # Claude Code loads other tools only when its model searches for them.
             fields["meta"] = {"anthropic/alwaysLoad": True, **fields["meta"]}
+        if "merge" in fields:  # Where it applies, the source has taken it.
+            raise TypeError("merge= is for the PUT of a route or an OpenAPI operation")
         return fields
+
+    def __post_init__(self) -> None:
+        vars(self)["listed"] = not self.internal
 
     def _validate(self) -> None:
         super()._validate()
+        if self.runner.checks_output or self.response_model is not EMPTY:
+            _ = self.output
         if len(self.name) > MAX_PORTABLE_NAME:
             warn(f"Tool {self.name!r}: model providers refuse names of over {MAX_PORTABLE_NAME} characters.")
         if self.runner.takes_any_argument and self.input_schema is None:
@@ -88,9 +102,16 @@ class Tool(Declaration):
 
     @cached_property
     def output_schema(self) -> JsonObject | None:
-        """The output schema that is published."""
-        schema = self.output.schema
-        return None if self.output_schemas is False else schema
+        """The output schema that is published. Hosts refuse a success that does not fit it, so every one must."""
+        is_checked = self.runner.checks_output or self.response_model is not EMPTY
+        if self.output_schemas is False or self.result_limit is not None or not is_checked or not self.output.schema:
+            return None
+        return with_hidden_secrets(self.output.schema) if self.hides_secrets else self.output.schema
+
+    @cached_property
+    def hides_secrets(self) -> bool:
+        """A function returns what its author chose to give a model. Other results were made for programs."""
+        return self.runner.function is None and not self.show_secrets
 
     @cached_property
     def encode(self) -> Callable[[Any], ToolOutput]:
@@ -104,7 +125,7 @@ class Tool(Declaration):
 
     @cached_property
     def result_limit(self) -> int | None:
-        return None if self.max_result_chars is EMPTY else self.max_result_chars
+        return self.runner.max_result_chars if self.max_result_chars is EMPTY else self.max_result_chars
 
     @cached_property
     def is_for_models(self) -> bool:

@@ -52,6 +52,6 @@ def _documents(served: Served) -> Iterator[tuple[str, JsonObject]]:
     endpoint, server = served.endpoint(), served.server
     yield "server", {**endpoint.info, "instructions": server.settings.instructions}
     for item in server.catalog.declarations():
-        if item.translatable:
+        if item.translatable and not getattr(item, "internal", False):
             entry = item.entry(item.plan(endpoint.graph_context), newest_first(item.versions)[0])
             yield f"{item.kind} {item.name}", from_json(entry)

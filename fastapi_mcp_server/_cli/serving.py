@@ -16,6 +16,7 @@ from .._features.page.routes import find_page
 from .._features.tasks.feature import Tasks
 from .._features.tasks.standalone import run_worker
 from .._router import McpRouter
+from .._sources.http import SAFE_METHODS
 from .._transport.in_process import running, wait_for_signal
 from .._transport.pipes import claim_standard_streams
 from .._transport.stdio import StdioBridge
@@ -164,6 +165,7 @@ def gateway(
     base_url: Annotated[str | None, typer.Option(help="OpenAPI: where the service is.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="OpenAPI: offer only operations with such a tag.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="OpenAPI: a tag or operationId to leave out.")] = None,
+    write: Annotated[bool, typer.Option("--write", help="OpenAPI: also offer operations that change data.")] = False,
     header: Annotated[
         list[str] | None,
         typer.Option("--header", "-H", help='OpenAPI: "Name: value" for the service. Also MCP_TOKEN and MCP_HEADER_*.'),
@@ -176,12 +178,17 @@ def gateway(
     try:
         if (document := _document(source)) is not None:
             headers = collect_headers(header)
-            credentials: Any = {"credentials": lambda: headers} if headers else {}
             mcp.expose_openapi(
-                document, base_url=base_url, prefix=prefix or "", tags=tag or None, exclude=exclude or (), **credentials
+                document,
+                base_url=base_url,
+                prefix=prefix or "",
+                tags=tag or None,
+                where=lambda route: write or route.method in SAFE_METHODS,
+                exclude=exclude or (),
+                credentials=(lambda: headers) if headers else None,
             )
-        elif base_url or tag or exclude or header:
-            raise ValueError("--base-url, --tag, --exclude and --header apply only to an OpenAPI document.")
+        elif base_url or tag or exclude or header or write:
+            raise ValueError("--base-url, --tag, --exclude, --write and --header apply only to an OpenAPI document.")
         else:
             _include_servers(mcp, source, prefix)
     except (OSError, TypeError, ValueError) as error:

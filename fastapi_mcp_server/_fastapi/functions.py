@@ -32,6 +32,11 @@ def name_of(function: Any) -> str:
     )
 
 
+def is_ours(function: Any) -> bool:
+    """Whether a dependency is this package's, and not the application's."""
+    return str(getattr(function, "__module__", "")).startswith(__name__.partition(".")[0] + ".")
+
+
 def innermost(function: Any) -> Any:
     """The function behind decorators, partials and callable objects."""
     function = inspect.unwrap(function)

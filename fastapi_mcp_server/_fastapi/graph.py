@@ -27,6 +27,7 @@ from .functions import (
     innermost,
     is_async,
     is_generator,
+    is_ours,
     is_plain,
     markers_of,
     name_of,
@@ -312,6 +313,21 @@ def _argument_reader(key: str) -> Function:
         return request.scope[ARGUMENTS_KEY][key]
 
     return read
+
+
+def reads_credentials(graph: DependencyGraph) -> bool:
+    """Whether an app's dependency could tell callers apart: by a header, a cookie, a query or the whole request."""
+
+    def reads(node: Dependant) -> bool:
+        takes_request = bool(node.request_param_name or node.http_connection_param_name) and not is_ours(node.call)
+        is_check = takes_request and node.call is not None and not is_generator(node.call)
+        return (
+            is_check
+            or bool(node.header_params or node.cookie_params or node.query_params)
+            or any(map(reads, node.dependencies))
+        )
+
+    return graph.tree is not None and reads(graph.tree.root)
 
 
 def declared_names(graph: DependencyGraph) -> set[str]:

@@ -14,7 +14,6 @@ from fastapi.datastructures import DefaultPlaceholder
 from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 from fastapi.security import APIKeyQuery
-from fastapi.security.base import SecurityBase
 from pydantic import BaseModel, ConfigDict, Json, create_model
 from pydantic.fields import FieldInfo
 from starlette.convertors import FloatConvertor, IntegerConvertor
@@ -25,6 +24,7 @@ from starlette.routing import compile_path
 from .app_routes import AppRoute
 from .functions import Function
 from .url_parameters import spelling
+from .versions import RouteContext
 
 Place = Literal["path", "query", "body", "form"]
 Documented = Callable[[Any], Mapping[str, str]]
@@ -72,7 +72,7 @@ class DescribedRoute:
     tags: list[str]
     scopes: frozenset[str]
     calls: frozenset[Any]
-    """The security schemes among the route's dependencies, and those that this package provides."""
+    """The route's dependencies, at any depth."""
     response_model: Any
     """The route's response model, or None if the JSON that the route sends may differ from it."""
     omits_fields: bool
@@ -110,14 +110,14 @@ def describe_route(
         description=context.description,
         tags=[str(tag.value if isinstance(tag, Enum) else tag) for tag in context.tags],
         scopes=frozenset(scope for node in nodes for scope in node.own_oauth_scopes or ()),
-        calls=frozenset(n.call for n in nodes if isinstance(n.call, SecurityBase) or _is_ours(n.call)),
+        calls=frozenset(dependencies_of(context)),
         response_model=context.response_model if described else None,
         omits_fields=any(getattr(context, f"response_model_exclude_{what}") for what in ("unset", "defaults", "none")),
     )
 
 
-def _is_ours(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith(__name__.partition(".")[0] + ".")
+def dependencies_of(context: RouteContext) -> list[Any]:
+    return [node.call for child in context.dependant.dependencies for node in _walk(child)]
 
 
 def _walk(node: Dependant) -> Iterator[Dependant]:

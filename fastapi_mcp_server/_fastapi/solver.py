@@ -14,6 +14,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
 
+from .functions import is_generator
 from .graph import ARGUMENTS_KEY
 from .tree import Step, Tree
 
@@ -57,6 +58,10 @@ class Solver:
     async def close(self) -> None:
         """Close the `yield` dependencies early, without an error."""
         await self.__aexit__()
+
+    def yielded(self) -> list[Any]:
+        """The values of the `yield` dependencies that are open."""
+        return [value for key, value in self._cache.items() if is_generator(key[0])] if self._shield else []
 
     def release(self) -> None:
         """Drop the solved values. They can refer back to the call, and that cycle would delay freeing its memory."""

@@ -1,9 +1,9 @@
 """A handler's arguments: one input schema for all its parameters, and the validation of what a client sends."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
+from itertools import islice, starmap
 from typing import Any, Literal
 
 from pydantic import ValidationError
@@ -93,8 +93,10 @@ class Arguments:
     own: Sequence[str] = ()
     """The keys of the values that the runner takes. The others are for dependencies."""
     union_cost: UnionCost | None = None
+    is_meant: Callable[[Path, Any], bool] | None = None
+    """Whether a null or an empty text at a path says something, so that no repair may leave it out."""
     _text = _repairs_scalars = False
-    _sole_model_name: str | None = None
+    sole_model_name: str | None = None
     _null_is_default: frozenset[Path] = frozenset()
     """The arguments for which null and leaving them out mean the same."""
 
@@ -111,7 +113,7 @@ class Arguments:
         if errors and (self._text or not strict):
             locations = [self._locate(sent, error) for error in errors]
             repaired = repair(sent, locations, self.shape, text=self._text, scalars=self._repairs_scalars)
-            if repaired is not None and (unknown != "refuse" or self._null_is_default.issuperset(repaired.doubtful)):
+            if repaired is not None and (unknown != "refuse" or all(starmap(self._may_drop, repaired.dropped))):
                 values, errors = self._validate(sent := repaired.arguments)
         problems = []
         if self.shape.has_synonyms and (conflict := alias_conflict(sent, self.shape)):
@@ -124,9 +126,18 @@ class Arguments:
             raise InvalidArguments(dict.fromkeys([*problems, *explained]))
         return values, sent
 
+    def _may_drop(self, path: Path, value: Any, is_doubtful: bool) -> bool:
+        if self.is_meant is not None and self.is_meant(path, value):
+            return False
+        return not is_doubtful or path in self._null_is_default
+
     def as_published(self, arguments: JsonObject) -> JsonObject:
         """The arguments that `bind` returned, under the names that callers know, and without the fixed ones."""
-        return {n: value for n, value in arguments.items() if n in self.shape.names or not added_by_host(n, arguments)}
+        return {
+            n: value
+            for n, value in arguments.items()
+            if n in self.schema.get("properties", ()) or not added_by_host(n, arguments)
+        }
 
     def in_published_names(self, text: str) -> str:
         """An error from whatever got the arguments, with each under the name that callers know."""
@@ -164,7 +175,7 @@ class Arguments:
             return f"Did you mean {meant!r}?"
         if len(unknown.path) > 1:
             return None
-        if name == self._sole_model_name and isinstance(sent[name], dict):
+        if name == self.sole_model_name and isinstance(sent[name], dict):
             return "Send its fields at the top level"
         return nesting_advice(name, sent, self.shape)
 
@@ -182,7 +193,7 @@ class TypedArguments(Arguments):
         self.own = [parameter.key for parameter in parameters if parameter.owner == handler]
         hints = {parameter.key: validating_annotation(parameter) for parameter in parameters}
         self._adapter, generated = build_adapter(parameters, hints)
-        sole_model = self._sole_model_name = find_sole_model(handler, parameters)
+        sole_model = self.sole_model_name = find_sole_model(handler, parameters)
         self._models: dict[str, set[str]] = {
             p.key: set() for p in parameters if p.name == sole_model or p.is_query_model
         }

@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError, core_schema, to_json
 
 from .._protocol.codec import JsonObject
 from .._protocol.param_headers import KEYWORD
+from .._protocol.secrets import is_secret_name
 from .._pydantic import is_builtin_serializer, under_own_names
 
 REF = "#/$defs/"
@@ -376,6 +377,16 @@ def _variants(union: JsonObject, definitions: JsonObject, seen: set[int]) -> Ite
             yield _Variant(branch, frozenset(body.get("required", ())), choices, defaulted)
         elif id(body) not in seen:
             yield from _variants(body, definitions, seen)
+
+
+def with_hidden_secrets(schema: JsonObject) -> JsonObject:
+    """An output schema that a result still fits when its secrets have been replaced."""
+    loose = map_children(schema, with_hidden_secrets)
+    if isinstance(fields := loose.get("properties"), dict):
+        loose["properties"] = {name: {} if is_secret_name(name) else each for name, each in fields.items()}
+    if isinstance(bodies := loose.get("$defs"), dict):
+        loose["$defs"] = map_children({"properties": bodies}, with_hidden_secrets)["properties"]
+    return loose
 
 
 def _for_output(node: JsonObject) -> JsonObject:

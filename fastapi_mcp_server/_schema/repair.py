@@ -62,6 +62,8 @@ class Shape:
         self.synonyms: list[list[str]] = [g for g in chain(*groups[:1]) if all(g in others for others in groups)]
         """The names of each field that has several."""
         self._objects = objects
+        self.is_one_object = len(objects) == 1
+        self.keywords = {key: value for each in schemas if isinstance(each, dict) for key, value in each.items()}
 
     def _flatten(self, schemas: Iterable[Any], seen: set[str]) -> Iterator[JsonObject]:
         for schema in schemas:
@@ -228,8 +230,8 @@ def locate(value: Any, shape: Shape, location: Sequence[str | int], *, missing: 
 
 class Repaired(NamedTuple):
     arguments: JsonObject
-    doubtful: list[Path]
-    """Fields that were left out although the caller may have meant null, or their object now sets nothing."""
+    dropped: list[tuple[Path, Any, bool]]
+    """Each field that was left out, its value, and whether that may have meant null or its object is now empty."""
 
 
 def repair(
@@ -242,7 +244,7 @@ def repair(
     failing = {location.branches[-1] for location, value in repairs if value is _UNREPAIRABLE and location.branches}
     changes = {f.path: value for f, value in repairs if value is not _UNREPAIRABLE and failing.isdisjoint(f.branches)}
     repaired = dict(arguments)
-    doubtful = []
+    dropped = []
     copies = {id(repaired)}
     for path, value in changes.items():
         parent: Any = repaired
@@ -252,12 +254,11 @@ def repair(
                 copies.add(id(parent[step]))
             parent = parent[step]
         if value is _ABSENT:
-            del parent[path[-1]]
-            if shape.at(path).takes_null or (len(path) > 1 and not parent):
-                doubtful.append(path)
+            sent = parent.pop(path[-1])
+            dropped.append((path, sent, shape.at(path).takes_null or (len(path) > 1 and not parent)))
         else:
             parent[path[-1]] = value
-    return Repaired(repaired, doubtful) if changes else None
+    return Repaired(repaired, dropped) if changes else None
 
 
 def _repair_value(value: Any, location: ErrorLocation, shape: Shape, text: bool, scalars: bool) -> Any:

@@ -102,10 +102,40 @@ def _pairs(operation: Operation, name: str, value: Any, spec: JsonObject) -> Ite
         yield from (f"{_escape(name)}={piece}" for piece in _members(value, explode=True))
 
 
+def _own_pairs(operation: Operation, item: Input, value: Any) -> Iterator[str]:
+    """An exploded object names its own pairs, and must not set another input, which can be fixed."""
+    others = (
+        {_escape(each.name) for each in operation.inputs.values() if each is not item}
+        if isinstance(value, dict)
+        else ()
+    )
+    for pair in _pairs(operation, item.name, value, item.spec):
+        if (key := pair.partition("=")[0]) in others and key != _escape(item.name):
+            raise InvalidArguments([f"{item.name}: cannot hold the key {unquote(key)!r}"])
+        yield pair
+
+
+def refuse_empty(operation: Operation, arguments: JsonObject) -> None:
+    """A query or a form has no way to send an empty list. It would vanish, and no filter usually means everything."""
+    places = ("query", "field") if operation.media_type in (FORM, MULTIPART) else ("query",)
+    for name, value in arguments.items():
+        if isinstance(value, list | dict) and (item := operation.inputs.get(name)) and item.place in places:
+            is_empty = all(each is None for each in (value.values() if isinstance(value, dict) else value))
+            as_json = (
+                "content" in item.spec
+                or is_json(item.spec.get("contentType", ""))
+                or (isinstance(value, dict) and (operation.is_fastapi or operation.media_type == MULTIPART))
+            )
+            if is_empty and not (as_json or item.has_empty_default):
+                raise InvalidArguments(
+                    [f"{name}: an empty value cannot be sent, and leaving it out may mean all. Nothing was run"]
+                )
+
+
 def build_query(operation: Operation, arguments: JsonObject, reserved: Collection[str] = ()) -> str:
     """An exploded object names its own pairs. They must replace neither a `reserved` one nor the operation's own."""
     inputs = [(item, arguments.get(name)) for name, item in operation.inputs.items() if item.place == "query"]
-    pairs = [pair for item, value in inputs for pair in _pairs(operation, item.name, value, item.spec)]
+    pairs = [pair for item, value in inputs for pair in _own_pairs(operation, item, value)]
     fixed = (
         {name for name, _ in parse_qsl(operation.query)} - {item.name for item, _ in inputs} if operation.query else ()
     )
@@ -137,7 +167,7 @@ def build_body(operation: Operation, arguments: JsonObject) -> tuple[str, bytes]
     if not (kind and (fields or has_body)):
         return "", b""
     if kind == FORM:
-        pairs = (pair for item, value in fields for pair in _pairs(operation, item.name, value, item.spec))
+        pairs = (pair for item, value in fields for pair in _own_pairs(operation, item, value))
         return kind, "&".join(pairs).encode()
     if kind == MULTIPART:
         return _multipart(_parts(fields))

@@ -6,18 +6,24 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic_core import from_json
+from starlette.responses import Response
 
+from .._call.errors import Unconfirmed
+from .._call.responses import detail_of
 from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
 from .._protocol.shaping import ToolOutput
-from .._schema.results import UNDECLARED, InvalidResult, Output, ResponseBody
+from .._schema.repair import Path
+from .._schema.results import UNDECLARED, Output, ResponseBody
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 VARIABLE = re.compile(r"{([^{}]*)}")
 FILE_HELP = "A file: an id from create_upload_link, or base64, which can begin with data:image/png;name=a.png;base64,"
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "QUERY")
+MAX_RESULT_CHARS = 16_000  # About 4,000 tokens. Routes are written for programs, and often return whole tables.
 
 _HINTS: dict[str, Mapping[str, bool]] = {
-    **{method: {"read_only": True} for method in ("GET", "HEAD", "OPTIONS", "QUERY")},
+    **{method: {"read_only": True} for method in SAFE_METHODS},
     "PUT": {"read_only": False, "idempotent": True},
     "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
 }
@@ -34,6 +40,8 @@ class Input:
     spec: JsonObject = field(default_factory=dict)
     """OpenAPI's parameter, or a field's `encoding`, for its `style` and `explode`."""
     is_file: bool = False
+    has_empty_default: bool = False
+    """If so, an empty list means the same as no value, which is all that a query or a form can make of it."""
 
 
 @dataclass
@@ -57,6 +65,13 @@ class Operation:
     def files(self) -> list[str]:
         return [name for name, item in self.inputs.items() if item.is_file]
 
+    def is_meant(self, path: Path, value: Any) -> bool:
+        """In a write, an empty filter must not become no filter, and null in a body asks to clear a field."""
+        item = self.inputs.get(str(path[0]))
+        return self.method not in SAFE_METHODS and (
+            value is not None or item is None or item.place in ("field", "body")
+        )
+
     def add(self, item: Input, reserved: Mapping[str, Any] = {}) -> str:
         """Returns the argument's name. Of two inputs with one name, the later is told apart: `id` and `body_id`."""
         name, is_form = item.name, self.is_fastapi and self.media_type in (FORM, MULTIPART)
@@ -72,6 +87,16 @@ def tool_defaults(method: str, path: str, name: str, summary: str | None, descri
         words = summary or re.sub(r"[_\W]+", " ", name).strip().capitalize()
         description = f"{words.rstrip('.')} ({method} {path})"
     return {**_HINTS.get(method, {"read_only": False}), **compact(title=summary, description=description)}
+
+
+def success_in(operation: Operation, response: Response) -> Response | None:
+    """The response if it is a success. A write is also done when it is answered with 303, which says where to look."""
+    status, location = response.status_code, response.headers.get("location")
+    if operation.method not in SAFE_METHODS and status == 303:
+        return Response(dump(compact(status="done", location=location)), media_type="application/json")
+    if operation.method not in SAFE_METHODS and status in (301, 302):  # These follow a success, or lead to a login.
+        raise Unconfirmed(detail_of(response))
+    return response if 200 <= status < 300 else None
 
 
 def is_json(media_type: str) -> bool:
@@ -90,7 +115,7 @@ class HttpOutput(Output):
             parsed = from_json(value.data, allow_inf_nan=False)
             text = dump(parsed)
         except ValueError:
-            raise InvalidResult("the response is not valid JSON") from None
+            return UNDECLARED.tool_output(value.data)  # The work is done, whatever the body is.
         if self.schema is None and isinstance(parsed, str | None):
             return UNDECLARED.tool_output(parsed)
         return self._structured(text)

@@ -14,6 +14,7 @@ from .._call.invoke import solve
 from .._call.server import Server
 from .._catalog.handler import Provider
 from .._catalog.options import SharedOptions, checked
+from .._protocol.secrets import credentials_in
 from .._settings import expect
 from ..client._targets import tls_context
 
@@ -81,4 +82,5 @@ class Upstream:
                 "credentials= returned the caller's own token, which was issued for this server and is never passed "
                 "on. Look up, or exchange it for, a token of the upstream's."
             )
+        call.secrets += tuple(credentials_in(found))
         return dict(found)

@@ -9,9 +9,10 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from .._call.background import run_background
 from .._call.call import Call, ClientMessage, Delivery, Outcome, Phase
 from .._call.runtime import MountedEndpoint
-from .._call.serve import check_caller, run_background, serve
+from .._call.serve import check_caller, serve
 from .._call.server import Server
 from .._call.sessions import SessionDelivery
 from .._fastapi import APIRoute, HandlersRoute, matched_inclusion

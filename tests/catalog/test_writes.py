@@ -79,7 +79,16 @@ def test_empty_text_that_may_have_meant_null_is_refused(update):
 
 def test_a_repair_that_leaves_nothing_to_set_is_refused(update):
     assert "- change.rank: " in failure(update({"rank": None}))
+
+
+@pytest.mark.parametrize("update", ["tool"], indirect=True)
+def test_a_function_takes_null_for_a_field_that_was_left_out(update):
     assert texts(update({"rank": None, "owner": 1})) == ['{"owner":1}']
+
+
+@pytest.mark.parametrize("update", ["exposed route"], indirect=True)
+def test_null_in_a_routes_body_is_never_dropped(update):
+    assert "- change.rank: " in failure(update({"rank": None, "owner": 1}))
 
 
 def test_keys_that_hosts_add_need_no_note(update):

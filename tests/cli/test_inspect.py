@@ -49,8 +49,9 @@ def guarded():
 
 def test_json_has_the_whole_catalog_without_credentials(guarded, invoke):
     catalog = json.loads(invoke(guarded, "inspect", "--json").stdout)
-    assert [(tool["name"], tool["declared"]) for tool in catalog["tools"]] == [
+    assert [(tool["name"], tool.get("declared")) for tool in catalog["tools"]] == [
         ("get_order", {"route": "GET /orders/{number}"}),
+        ("read_result", None),
         ("wipe", {"conditional": True}),
     ]
     assert catalog["resources"][0]["uri"] == "shop://hours"

@@ -127,9 +127,7 @@ def test_a_rest_route_commits_only_a_success(example, notes):
 
 
 @pytest.mark.parametrize("kind", ["tool", "route"])
-def test_the_middleware_alone_commits_failed_calls_as_the_manual_warns(example, notes, kind):
-    with McpTestClient(serve(example, kind, scope_on=None), answer=agree) as client:
-        for ending in ("crash", "invalid result", "ToolError", "question"):
-            client.call_tool("write", {"ending": ending})
-    unseen_faults = ["crash", "invalid result"] if kind == "tool" else []
-    assert notes() == [*unseen_faults, "ToolError", "question", "question"]
+def test_the_middleware_alone_would_commit_failed_calls_and_stops_the_start(example, kind):
+    refusal = pytest.raises(ValueError, match="would commit the writes of a call that has failed, in write")
+    with refusal, McpTestClient(serve(example, kind, scope_on=None)):
+        pass

@@ -7,6 +7,7 @@ import pytest
 from fastapi import APIRouter, Depends, FastAPI
 
 from fastapi_mcp_server.testing import McpTestClient
+from tests.support.results import without_reader
 from tests.support.servers import ROOT
 
 with warnings.catch_warnings(action="ignore"):  # The library warns of a Pydantic older than 2.12.5.
@@ -20,13 +21,13 @@ def letters() -> Page[str]:
     return paginate(list("abcdefgh"))
 
 
-def check_pages(app, name, second_page):
+def check_pages(app, name, second_page, *, is_route=False):
     with McpTestClient(app) as client:
-        [tool] = client.list_tools()
+        [tool] = without_reader(client.list_tools()) if is_route else client.list_tools()
         assert set(tool["inputSchema"]["properties"]) == {"page", "size"}
         page = client.call_tool(name, {"page": 2, "size": 3}).structured
         assert page == {"items": second_page, "total": 8, "page": 2, "size": 3, "pages": 3}
-        assert set(tool["outputSchema"]["properties"]) == set(page)
+        assert "outputSchema" not in tool if is_route else set(tool["outputSchema"]["properties"]) == set(page)
         refused = client.call_tool(name, {"size": 101})
         assert refused.is_error and "size" in refused.text
 
@@ -41,7 +42,7 @@ def test_an_exposed_route_takes_page_and_size(mcp):
     mcp.expose(routes.get("/letters")(letters))
     app.include_router(routes, prefix="/v1")
     app.include_router(mcp)
-    check_pages(add_pagination(app), "letters", ["d", "e", "f"])
+    check_pages(add_pagination(app), "letters", ["d", "e", "f"], is_route=True)
 
 
 def test_a_routes_function_takes_them_from_the_librarys_dependency(app, mcp):

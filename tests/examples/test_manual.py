@@ -139,7 +139,9 @@ def test_each_exception_becomes_its_error(era, caplog):
     for room in (2, 3, 6):
         assert replies[room].text in page("errors.md")
     assert replies[4].error == {"code": 1001, "message": "Bookings are frozen.", "data": {"until": "12:00"}}
-    reference = re.fullmatch(r"Internal error \(reference (\w+)\)\.", replies[5].text)[1]
+    crash, advice = replies[5].text.splitlines()
+    assert advice == "It may have taken effect, so check before you call it again."
+    reference = re.fullmatch(r"Internal error \(reference (\w+)\)\.", crash)[1]
     assert [record.name for record in caplog.records if reference in record.getMessage()] == ["fastapi_mcp_server"]
 
 

@@ -28,7 +28,7 @@ def test_the_server_from_the_sdk_renews_once_although_it_asks(era):
 def test_the_server_from_fastapi_mcp(era, monkeypatch):
     monkeypatch.setattr(from_fastapi_mcp, "seats", {})
     with McpTestClient(from_fastapi_mcp.app, protocol_version=era) as client:
-        assert {tool["name"] for tool in client.list_tools()} == {"read_room", "set_room"}
+        assert {tool["name"] for tool in client.list_tools()} == {"read_room", "set_room", "read_result"}
         assert client.call_tool("read_room", {"number": 3}).text == "There is no room 3."
         client.call_tool("set_room", {"number": 3, "room": {"seats": 2}})
         assert client.call_tool("read_room", {"number": 3}).structured == {"seats": 2}

@@ -62,6 +62,7 @@ def test_the_tagged_routes_become_tools_for_the_apps_users(follow):
     headers = adas_headers(app)
     with McpTestClient(app, headers=headers) as client:
         arguments = {tool["name"]: list(tool["inputSchema"]["properties"]) for tool in client.list_tools()}
+        assert arguments.popitem()[0] == "read_result"
         assert arguments == {"list_todos": ["limit"], "add_todo": ["title"]}
         todo = client.call_tool("add_todo", {"title": "Buy milk"}).structured
         assert client.call_tool("list_todos", headers={"Authorization": "Bearer wrong"}).status_code == 401

@@ -63,7 +63,8 @@ def upstream():
 
     @mcp.tool
     async def seen(request: Request, context: McpContext) -> dict:
-        return {"headers": dict(request.headers), "meta": dict(context.meta)}
+        state.headers = dict(request.headers)
+        return {"headers": state.headers, "meta": dict(context.meta)}
 
     @mcp.tool
     async def route(region: Annotated[str, McpHeader("Region")]) -> str:

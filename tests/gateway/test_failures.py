@@ -66,7 +66,7 @@ async def test_odd_entries_break_neither_a_shortened_list_nor_a_search():
         {"name": f"odd name/{'long' * 50}", "inputSchema": schema},
     ]
     options = {"credentials": lambda: {"MORE_TOOLS": json.dumps(odd)}}
-    app = gateway_to(ECHO, router={"limits": Limits(max_list_bytes=2000)}, **options)[1]
+    app = gateway_to(ECHO, router={"limits": Limits(max_list_bytes=2000), "tool_search": False}, **options)[1]
     async with AsyncMcpTestClient(app) as client:
         tools = (await client.list_tools())[4:]
     assert tools[0]["inputSchema"] == schema
@@ -82,12 +82,17 @@ async def test_processes_are_one_for_each_caller_and_bounded():
 
     app = gateway_to(ECHO, router={"auth": user}, credentials=environment, max_sessions=1)[1]
     async with AsyncMcpTestClient(app) as client:
-        ann, again, bob = [(await client.call_tool("pid", headers=bearer(n))).text for n in ("ann", "ann", "bob")]
-        assert ann == again and ann.endswith("key-of-ann") and bob.endswith("key-of-bob")
+        pids = []
+        for name in ("ann", "ann", "bob"):
+            pid, shown = (await client.call_tool("pid", headers=bearer(name))).text.split()
+            assert (psutil.Process(int(pid)).environ()["KEY"], shown) == (f"key-of-{name}", "[hidden]")
+            pids.append(int(pid))
+        ann, again, bob = pids
+        assert ann == again != bob
         await client.start("tools/call", {"name": "silent"}, headers=bearer("bob"))
         await client.call_tool("pid", headers=bearer("bob"))
         assert "max_sessions" in (await client.call_tool("pid", headers=bearer("ann"))).text
-    assert not any(psutil.pid_exists(int(text.split()[0])) for text in (ann, bob))
+    assert not any(map(psutil.pid_exists, pids))
 
 
 async def test_the_command_serves_a_hosts_file_over_stdio(upstream, tmp_path):
@@ -101,7 +106,7 @@ async def test_the_command_serves_a_hosts_file_over_stdio(upstream, tmp_path):
 async def test_a_confirmed_call_that_may_have_run_is_not_forwarded_again(tmp_path):
     async with connect(gateway_to([*ECHO, tmp_path / "log"], dependencies=[Depends(confirmed)])[1]) as client:
         final = await answered(client, "crash")
-        assert "may have run" in (await client.request("tools/call", final)).text
+        assert "may have taken effect" in (await client.request("tools/call", final)).text
         assert "Nothing was run" in (await client.request("tools/call", final)).text
     assert (tmp_path / "log").read_text() == "ran\n"
 
@@ -148,7 +153,7 @@ async def test_an_answer_that_is_not_mcp_is_a_tool_error_that_shows_no_address(w
         assert "could not be reached" in (await client.get_prompt("any")).error["message"]
         for name in ("moved", "page", "cut"):
             reply = await client.call_tool(name)
-            assert reply.is_error and "may have run" in reply.text and "internal" not in reply.text
+            assert reply.is_error and "may have taken effect" in reply.text and "internal" not in reply.text
         assert (await client.call_tool("own", {"a": None})).error == {"code": -32600, "message": "Its own."}
     assert len(calls) == 4 and calls[-1]["arguments"] == {"a": None}
     assert f"POST {url.partition('?')[0]} " in caplog.text and "secret" not in caplog.text

@@ -32,7 +32,8 @@ async def test_each_caller_has_credentials_a_session_and_a_catalog_of_their_own(
         seen = {}
         for name in ("ann", "bob"):
             client.headers = {**bearer(name), "Cookie": "session=1"}
-            seen[name] = (await client.call_tool("seen")).structured["headers"]
+            assert (await client.call_tool("seen")).structured["headers"]["authorization"] == "[hidden]"
+            seen[name] = upstream.headers
             assert seen[name]["authorization"] == f"Bearer key-of-{name}"
             assert "cookie" not in seen[name]
             assert ("only_ann" in await names(client)) == (name == "ann")

@@ -128,7 +128,7 @@ async def test_refusals_keep_their_wait_and_only_an_expired_session_repeats_a_ca
     old.calls.clear()
     async with AsyncMcpTestClient(gateway_to(old.url, mode="legacy")[1]) as client:
         assert (await client.call_tool("busy")).text.endswith("because it gets too many. Try again in 37 s.")
-        assert "may have run" in (await client.call_tool("page")).text
+        assert "may have taken effect" in (await client.call_tool("page")).text
         await client.call_tool("expired")
     assert old.calls == ["busy", "page", "expired", "expired"]
 

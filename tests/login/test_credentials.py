@@ -70,13 +70,13 @@ def app_with_own_auth(store, scheme, minted, **router):
     ) -> str:
         return f"{caller.subject} {user}"
 
-    @mcp.tool
+    @mcp.tool(read_only=True)
     def refuse(token: Annotated[str, Depends(scheme)]) -> None:
         raise HTTPException(401, headers={"set-cookie": f"session={token}"})
 
     for function in (own, both):
         options = {"task": "required"} if router else {}
-        mcp.add_tool(function, name=f"{function.__name__}_tool", **options)
+        mcp.add_tool(function, name=f"{function.__name__}_tool", read_only=True, **options)
         mcp.expose(app.get(f"/{function.__name__}")(function), name=f"{function.__name__}_route", **options)
     return app
 
@@ -111,7 +111,7 @@ def test_a_jwt_bearer_of_the_app_accepts_the_apps_own_credential(store, host, ro
         return caller.subject
 
     options = {"task": "required"} if router else {}
-    app.state.mcp.add_tool(subject, name="tool", **options)
+    app.state.mcp.add_tool(subject, name="tool", read_only=True, **options)
     app.state.mcp.expose(app.get("/subject")(subject), name="route", **options)
     with task_client(app, headers=bearer(host.log_in())) as client:
         for name in ("tool", "route"):
@@ -146,7 +146,7 @@ def test_the_session_that_the_credential_fills_reaches_tools_and_never_the_middl
         sessions.append(request.session)
         return response
 
-    @app.state.mcp.tool
+    @app.state.mcp.tool(read_only=True)
     def from_session(request: Request) -> str:
         request.session["seen"] = True
         return request.session["user"]
@@ -166,7 +166,7 @@ def test_each_round_of_a_question_gets_a_credential_of_its_own(store, host, era)
 
     seen = []
 
-    @app.state.mcp.tool
+    @app.state.mcp.tool(read_only=True)
     def confirm(ask: Ask, token: Annotated[str, Depends(scheme)]) -> bool:
         seen.append(token)
         return ask.form("Sure?", Confirm).sure
@@ -219,7 +219,7 @@ def test_a_task_outlives_its_token_but_not_its_grant(store, host, wait, ending, 
         else:
             await app.state.login.revoke_all("ada")
 
-    @app.state.mcp.tool(task="required", dependencies=[Depends(end_after_the_first_check)])
+    @app.state.mcp.tool(task="required", read_only=True, dependencies=[Depends(end_after_the_first_check)])
     def later(caller: Annotated[Identity, Depends(app.state.login.bearer)]) -> None:
         seen.append(caller.subject)
 

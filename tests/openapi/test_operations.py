@@ -18,12 +18,13 @@ from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
 from tests.support.apps import app_of
 from tests.support.gateway import bearer, names, user
 from tests.support.questions import answered, confirmed, connect
+from tests.support.results import without_reader
 from tests.support.servers import ROOT, free_port, serve_in_thread
 
 pytestmark = pytest.mark.anyio
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 shop = FastAPI()
-received = []
+received, received_headers = [], []
 
 
 class Item(BaseModel):
@@ -47,6 +48,7 @@ async def upload(file: Annotated[UploadFile, File()], note: Annotated[str, Form(
 async def echo(request: Request, response: Response, status: int = 200):
     url = f"{request.scope['raw_path'].decode()}?{request.scope['query_string'].decode()}"
     received.append(url)
+    received_headers.append(request.headers)
     response.status_code = status
     response.headers.update({"set-cookie": "a=1", "www-authenticate": "Bearer", "location": "/echo/elsewhere"})
     return {"url": url.removeprefix("/echo").rstrip("?"), "body": await request.body(), "headers": request.headers}
@@ -62,9 +64,13 @@ def document(paths, **components):
     return {"openapi": "3.0.3", "paths": paths, "components": components}
 
 
+def every(route):
+    return True
+
+
 def client_for(url, paths, *, components=None, router=None, **options):
     mcp = McpRouter(**router or {})
-    mcp.expose_openapi(document(paths, **components or {}), base_url=f"{url}/echo", **options)
+    mcp.expose_openapi(document(paths, **components or {}), base_url=f"{url}/echo", where=every, **options)
     return AsyncMcpTestClient(app_of(mcp))
 
 
@@ -79,13 +85,14 @@ def post(kind, schema, **more):
 
 async def test_a_fastapi_services_document_at_a_url(url):
     mcp = McpRouter()
-    mcp.expose_openapi(f"{url}/openapi.json", prefix="shop_")
+    mcp.expose_openapi(f"{url}/openapi.json", prefix="shop_", where=every)
     async with AsyncMcpTestClient(app_of(mcp)) as client:
         [tool] = [each for each in await client.list_tools() if "item" in each["name"]]
-        assert (tool["name"], tool["description"]) == ("shop_put_item", "Replace an item.")
+        assert tool["name"] == "shop_put_item"
+        assert tool["description"] == "Replace an item.\n\nThis replaces whole objects, so give every field."
         assert tool["annotations"] == {"readOnlyHint": False, "idempotentHint": True}
-        assert tool["inputSchema"]["required"] == ["id", "body_id", "name"]
-        assert [*tool["outputSchema"]["properties"]] == ["id", "name", "parts"]
+        assert tool["inputSchema"]["required"] == ["id", "body_id", "name", "parts"]
+        assert "outputSchema" not in tool
         sent = {"id": "7", "body_id": 8, "name": "pot", "parts": '[{"id": 1, "name": "lid"}]'}
         reply = await client.call_tool("shop_put_item", sent)
         assert reply.structured == {"id": 8, "name": "pot at 7", "parts": [{"id": 1, "name": "lid", "parts": []}]}
@@ -97,7 +104,7 @@ async def test_a_fastapi_services_document_at_a_url(url):
 
 async def test_an_operation_id_in_another_script_gives_way_to_the_path(url):
     async with client_for(url, {"/users": get(name="用户"), "/orders": get(name="订单")}) as client:
-        assert await names(client) == ["get_users", "get_orders"]
+        assert await names(client) == ["get_users", "get_orders", "read_result"]
 
 
 async def test_parameter_styles(url):
@@ -185,7 +192,7 @@ def test_an_operation_that_cannot_be_offered_is_named_and_costs_no_other(url, ca
         "@127.0.0.1/": get(name="g"),
     }
     received.clear()
-    left_out = McpRouter().expose_openapi(document(paths), base_url=url)
+    left_out = McpRouter().expose_openapi(document(paths), base_url=url, where=every)
     reasons = ["not fetched", "does not have", "loop", "X-Key", "event stream", "malformed", "'/'"]
     for path, reason in zip([*paths][1:], reasons, strict=True):
         assert reason in left_out[f"GET {path}"] and f"GET {path} is left out" in caplog.text
@@ -205,10 +212,11 @@ async def test_credentials_differ_by_caller_and_policy_applies(url):
             client.headers = bearer(name)
             trace = {"traceparent": f"00-{'a' * 32}-{'b' * 16}-01"}
             echoed = (await client.call_tool("op", meta=trace)).structured
-            assert (echoed["url"], echoed["headers"]["x-key"]) == ("/a?api_key=k", f"key-of-{name}")
+            assert (received[-1], received_headers[-1]["x-key"]) == ("/echo/a?api_key=k", f"key-of-{name}")
+            assert (echoed["url"], echoed["headers"]["x-key"]) == ("/a?api_key=[hidden]", "[hidden]")
             assert "a" * 32 in echoed["headers"]["traceparent"]
             assert not echoed["headers"].keys() & {"authorization", "cookie"}
-        assert await names(client) == ["op"]
+        assert await names(client) == ["op", "read_result"]
         assert (await client.call_tool("admin")).error["code"] == 403
         assert (await client.call_tool("op")).error["code"] == 429
 
@@ -219,7 +227,7 @@ async def test_visibility_interceptors_and_a_services_own_result_limit_apply(url
 
     mcp, intercepted = McpRouter(visible=visible, tool_search=True), []
     paths = {"/invoices": get({"name": "v", "in": "query"}), "/invoices/all": get(name="hidden")}
-    mcp.expose_openapi(document(paths), base_url=f"{url}/echo", max_result_chars=1000)
+    mcp.expose_openapi(document(paths), base_url=f"{url}/echo", where=every, max_result_chars=1000)
 
     @mcp.interceptor
     async def record(context, call_next):
@@ -249,7 +257,7 @@ async def test_failures_are_tool_errors_and_are_sent_once(url):
             reply = await client.call_tool("op", {"status": status})
             assert reply.is_error and reply.text.startswith(f"HTTP {status}") and len(received) == 1
         misfit = await client.call_tool("misfit")
-        assert misfit.is_error and "was carried out" in misfit.text and '"url":"/b"' in misfit.text
+        assert not misfit.is_error and misfit.structured["url"] == "/b"
     async with client_for(f"http://127.0.0.1:{free_port()}", paths) as client:
         assert "nothing was sent" in (await client.call_tool("op")).text
 
@@ -263,7 +271,7 @@ async def test_a_document_that_is_down_arrives_later():
         with serve_in_thread(shop, port=port):
             while (await call.next_message())["method"] != "notifications/tools/list_changed":
                 pass
-        assert await names(client) == ["create_upload_link", "upload"]
+        assert await names(client) == ["upload", "read_result", "create_upload_link"]
 
 
 YAML = """\ufeffopenapi: 3.1.0
@@ -278,9 +286,9 @@ paths:
 
 def test_yaml_has_jsons_types(tmp_path, mcp, app):
     (file := tmp_path / "api.yaml").write_bytes(YAML.replace("\n", "\r\n").encode())
-    mcp.expose_openapi(file)
+    mcp.expose_openapi(file, where=every)
     with McpTestClient(app) as client:
-        (tool,) = client.list_tools()
+        (tool,) = without_reader(client.list_tools())
     assert (tool["name"], tool["inputSchema"]["properties"]) == (
         "get_days_day",
         {"day": {"enum": ["2026-01-01", "no", "010"]}},
@@ -291,6 +299,7 @@ def test_yaml_has_jsons_types(tmp_path, mcp, app):
     ("source", "options", "message"),
     [
         ({"swagger": "2.0"}, {}, "Swagger 2.0"),
+        (document({"/a": get()}), {"where": None}, "needs a selection"),
         (document({"/a": get()}), {"base_url": None}, "pass base_url="),
         (document({"/a": get()}), {"base_url": "shop"}, "must begin with http"),
         (document({"/a": get()}), {"tags": ["pets"]}, "nothing has the tag 'pets'"),
@@ -300,7 +309,7 @@ def test_yaml_has_jsons_types(tmp_path, mcp, app):
 )
 def test_a_mistake_stops_the_start(mcp, source, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
-        mcp.expose_openapi(source, **{"base_url": "http://127.0.0.1:1", **options})
+        mcp.expose_openapi(source, **{"base_url": "http://127.0.0.1:1", "where": every, **options})
 
 
 def test_the_command_serves_a_document(url, tmp_path, monkeypatch):
@@ -326,13 +335,15 @@ async def test_the_manuals_example(url, monkeypatch):
     monkeypatch.setenv("SHOP_URL", url)
     monkeypatch.setenv("SHOP_KEY", "k")
     async with AsyncMcpTestClient(runpy.run_path(ROOT / "docs/examples/openapi_service.py")["app"]) as client:
-        reply = await client.call_tool("shop_put_item", {"id": 1, "body_id": 1, "name": "pot"})
+        reply = await client.call_tool("shop_put_item", {"id": 1, "body_id": 1, "name": "pot", "parts": []})
         assert reply.structured["name"] == "pot at 1"
 
 
 async def test_a_confirmed_request_is_sent_once_even_if_it_fails(url):
     mcp, status = McpRouter(), {"name": "status", "in": "query"}
-    mcp.expose_openapi(document({"/pay": get(status)}), base_url=f"{url}/echo", dependencies=[Depends(confirmed)])
+    mcp.expose_openapi(
+        document({"/pay": get(status)}), base_url=f"{url}/echo", where=every, dependencies=[Depends(confirmed)]
+    )
     async with connect(app_of(mcp)) as client:
         received.clear()
         final = await answered(client, "op", arguments={"status": 504})
@@ -348,10 +359,11 @@ async def test_credentials_appear_in_no_error_and_no_log(url, caplog):
     keys = {"Authorization": "Bearer secret-token", "api_key": "secret/key+1"}
     paths = {"/echo/a": get({"name": "status", "in": "query"}), "/openapi.json/": get(name="moved")}
     mcp = McpRouter()
-    mcp.expose_openapi(document(paths, **components), base_url=url, credentials=lambda: keys)
+    mcp.expose_openapi(document(paths, **components), base_url=url, where=every, credentials=lambda: keys)
     async with AsyncMcpTestClient(app_of(mcp)) as client:
         refused, moved = (await client.call_tool("op", {"status": 401})).text, (await client.call_tool("moved")).text
-    assert "api_key=[redacted]" in refused and f"{url}/openapi.json, not followed" in moved
+    assert "api_key=[hidden]" in refused and f"{url}/openapi.json?api_key=[hidden]" in moved
+    assert "not followed" in moved
     assert f"GET {url}/echo/a " in caplog.text
     assert "secret" not in refused + moved + caplog.text
 
@@ -374,4 +386,4 @@ async def test_an_object_cannot_replace_the_query_that_names_the_operation(url):
 def test_yaml_that_would_exhaust_the_process_is_refused(tmp_path, mcp, text):
     (file := tmp_path / "api.yaml").write_text(f"openapi: 3.1.0\n{text}")
     with pytest.raises(ValueError, match="nested too deeply, or is too large"):
-        mcp.expose_openapi(file)
+        mcp.expose_openapi(file, where=every)

@@ -18,7 +18,7 @@ from tests.support.servers import free_port, serve_in_thread
 def app_with(auth, app=None, **options):
     app, mcp = app or FastAPI(title="Notes"), McpRouter(auth=auth, **options)
 
-    @mcp.tool
+    @mcp.tool(read_only=True)
     def whoami(caller: McpIdentity, note: str = "") -> str:
         return " ".join([caller.subject.rpartition("|")[2], *sorted(caller.scopes)])
 

@@ -277,18 +277,18 @@ def asks(ask: Ask): ...
         ({}, {"dependencies": [Depends(asks)]}),
     ],
 )
-async def test_start_up_warns_where_security_has_no_owner(options, tool):
+async def test_start_up_fails_where_security_has_no_owner(options, tool):
     mcp, app = serve(auth=None, dependencies=[Depends(HTTPBearer())], **options)
     mcp.tool(lambda: None, name="it", **tool)
-    with pytest.warns(UserWarning, match="security dependencies but no auth="):
+    with pytest.raises(ValueError, match="check its callers, but no auth="):
         async with connect(app):
             pass
 
 
-async def test_the_warning_counts_exposed_routes():
+async def test_that_check_counts_exposed_routes():
     mcp, app = serve(auth=None)
     mcp.expose(app.get("/it", dependencies=[Depends(HTTPBearer())])(asks))
-    with pytest.warns(UserWarning, match="no auth="):
+    with pytest.raises(ValueError, match="no auth="):
         async with connect(app):
             pass
 

@@ -17,7 +17,11 @@ async def test_a_tool_is_listed_and_called(bench, era):
     async with bench.connect(protocol_version=era) as client:
         tool = (await listed(client))["save"]
         assert tool["description"] == "Save a note in a folder."
-        assert tool["inputSchema"]["properties"].keys() == tool["outputSchema"]["properties"].keys() == SAVED.keys()
+        assert tool["inputSchema"]["properties"].keys() == SAVED.keys()
+        if bench.has_result_limit:
+            assert "outputSchema" not in tool
+        else:
+            assert tool["outputSchema"]["properties"].keys() == SAVED.keys()
         assert sorted(tool["inputSchema"]["required"]) == ["folder", "text"]
         everything = {**NOTE, "copies": 2, "color": "blue"}
         assert (await client.call_tool("save", NOTE)).structured == SAVED
@@ -39,12 +43,12 @@ async def test_a_hidden_tool_answers_as_one_that_was_never_declared(bench, place
         bench.configure(visible=is_staff)
     bench.offer(save, **{"visible": is_staff} if place == "tool" else {})
     async with bench.connect() as client:
-        assert await listed(client) == {}
+        assert [*await listed(client)] == bench.added
         hidden, absent = [(await client.call_tool(name, NOTE)).error for name in ("save", "gone")]
         assert hidden == {**absent, "message": absent["message"].replace("gone", "save")}
         assert bench.reached == []
         client.headers["user"] = "staff"
-        assert [*await listed(client)] == ["save"]
+        assert [*await listed(client)] == ["save", *bench.added]
         assert (await client.call_tool("save", NOTE)).structured == SAVED
 
 
@@ -56,7 +60,8 @@ async def test_tags_are_published_and_a_predicate_sees_them(bench):
     bench.offer(save, tags=["notes"])
     bench.offer(report, tags=["finance"])
     async with bench.connect() as client:
-        (tool,) = await client.list_tools()
+        tool, *others = await client.list_tools()
+        assert [other["name"] for other in others] == bench.added
     assert (tool["name"], tool["_meta"]["fastapi-mcp-server/tags"]) == ("save", ["notes"])
 
 
@@ -96,13 +101,13 @@ async def test_a_dependency_that_raises_stops_the_call(bench):
 
 async def check_needs_write(bench):
     async with bench.connect(headers={"scopes": "read"}) as client:
-        assert await listed(client) == {}
+        assert [*await listed(client)] == bench.added
         reply = await client.call_tool("save", NOTE)
         assert (reply.status_code, reply.error["data"]) == (403, {"requiredScopes": ["write"]})
         assert "insufficient_scope" in reply.headers["www-authenticate"]
         assert bench.reached == []
         client.headers["scopes"] = "write"
-        assert [*await listed(client)] == ["save"]
+        assert [*await listed(client)] == ["save", *bench.added]
         assert (await client.call_tool("save", NOTE)).structured == SAVED
 
 
@@ -211,7 +216,8 @@ async def test_a_tool_is_published_as_its_options_say(bench):
     hints = {"read_only": False, "destructive": True, "idempotent": True, "open_world": False}
     bench.offer(save, name="file_note", title="File a note", description="Files it.", meta={"a/b": 1}, **hints)
     async with bench.connect() as client:
-        (tool,) = await client.list_tools()
+        tool, *others = await client.list_tools()
+        assert [other["name"] for other in others] == bench.added
         assert "Unknown tool" in (await client.call_tool("save", NOTE)).error["message"]
         assert (await client.call_tool("file_note", NOTE)).structured == SAVED
     assert [tool[key] for key in ("name", "title", "description")] == ["file_note", "File a note", "Files it."]

@@ -13,6 +13,7 @@ from fastapi_mcp_server.client import McpServerConfig
 from fastapi_mcp_server.testing import McpTestClient
 from tests.support.apps import app_of
 from tests.support.client import by_hand
+from tests.support.results import without_reader
 from tests.support.servers import serve_in_thread
 from tests.support.sources import SOURCES
 
@@ -85,7 +86,7 @@ def names_by_request(client):
     """Each tool's name, by the request that a call of it really makes."""
     names = {}
     with client:
-        for tool in client.list_tools():
+        for tool in without_reader(client.list_tools()):
             arguments = {"id": 7} if "id" in tool["inputSchema"].get("properties", {}) else {}
             names[client.call_tool(tool["name"], arguments).structured["request"]] = tool["name"]
     return names
@@ -127,7 +128,7 @@ def test_two_equal_names_that_the_user_wrote_fail_at_start_up(select):
 
 def test_a_tool_without_a_docstring_is_described_by_its_summary_method_and_path(select):
     with select(CLASHING[:1], summary="Open a recipe") as client:
-        (tool,) = client.list_tools()
+        (tool,) = without_reader(client.list_tools())
     assert "Open a recipe" in tool["description"] and "GET /api/recipes/{id}" in tool["description"]
 
 

@@ -8,11 +8,13 @@ from fastapi import Depends, HTTPException, Security
 from mcp import types
 from pydantic import BaseModel, SecretStr, model_validator
 
-from fastapi_mcp_server import Argument
+from fastapi_mcp_server import Argument, McpRouter
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.client import McpServerConfig
+from tests.support.apps import app_of
 from tests.support.callers import who
 from tests.support.questions import EVERYTHING, YES, User, accept, answered
+from tests.support.servers import serve_in_thread
 from tests.support.sources import NOTE, SAVED, listed, only, refuse, report, save
 
 pytestmark = pytest.mark.anyio
@@ -70,7 +72,7 @@ async def test_a_wrong_option_fails_at_start_up_and_is_named(bench, options, nam
 async def test_an_included_tool_that_lacks_a_fixed_argument_is_logged_and_not_offered(bench, caplog):
     bench.offer(save, arguments={"tenant": Argument(value="acme")})
     async with bench.connect() as client:
-        assert await listed(client) == {}
+        assert [*await listed(client)] == bench.added
         assert (await client.call_tool("save", NOTE)).error
     assert "tenant" in caplog.text and bench.reached == []
 
@@ -246,7 +248,7 @@ async def test_an_internal_tool_answers_as_one_that_was_never_declared(bench, er
     bench.offer(save, internal=True, scopes=["write"])
     bench.offer(report)
     async with bench.connect(protocol_version=era) as client:
-        assert [*await listed(client)] == ["report"]
+        assert [*await listed(client)] == ["report", *bench.added]
         internal, absent = [(await client.call_tool(name, NOTE)).error for name in ("save", "gone")]
         assert internal == {**absent, "message": absent["message"].replace("gone", "save")}
         assert b"'save'" not in (await client.call_tool("saev", NOTE)).body
@@ -270,7 +272,7 @@ class Receipt(BaseModel):
 
 
 async def test_a_response_model_narrows_the_schema_the_result_and_its_text(bench, era):
-    bench.offer(save, response_model=Receipt)
+    bench.offer(save, response_model=Receipt, max_result_chars=None)
     async with bench.connect(protocol_version=era) as client:
         assert (await listed(client))["save"]["outputSchema"]["properties"].keys() == {"folder", "copies"}
         reply = await client.call_tool("save", NOTE)
@@ -374,3 +376,27 @@ async def test_a_long_field_does_not_hide_the_others_from_the_user(bench):
     async with bench.connect(answer=(user := User(YES))) as client:
         await client.call_tool("update", {"data": {"bio": "x" * 10_000, "admin": True}})
     assert user.messages[0].endswith('… (9,500 more characters)","admin":true}')
+
+
+@only("openapi")
+async def test_an_exploded_object_cannot_set_a_fixed_query_argument(bench):
+    inputs = [{"name": "size", "in": "query"}, {"name": "filter", "in": "query", "schema": {"type": "object"}}]
+    document = {"openapi": "3.1.0", "paths": {"/report": {"get": {"operationId": "report", "parameters": inputs}}}}
+    fixed = {"arguments": {"size": Argument(value=1)}}
+    bench.mcp.expose_openapi(document, base_url=bench.service[0], where=lambda route: True, options=lambda route: fixed)
+    async with bench.connect() as client:
+        refused = await client.call_tool("report", {"filter": {"size": 9}})
+        assert refused.is_error and "filter: cannot hold the key 'size'" in refused.text
+        assert not (await client.call_tool("report", {"filter": {"year": 9}})).is_error
+    assert bench.reached == [{"size": 1}]
+
+
+@only("server")
+async def test_a_confirmation_shows_a_declared_argument_that_is_named_like_a_hosts_key(bench):
+    upstream = McpRouter()
+    upstream.add_tool(lambda sessionId: sessionId, name="close")
+    with serve_in_thread(app_of(upstream)) as url:
+        bench.mcp.include_server(McpServerConfig(id="up", url=f"{url}/mcp"), confirm=True)
+        async with bench.connect(answer=(user := User(YES))) as client:
+            assert (await client.call_tool("up__close", {"sessionId": "prod"})).text == "prod"
+    assert user.messages == ['Run up__close?\nsessionId: "prod"']

@@ -1,13 +1,14 @@
 """The `Tools` dependency. The child comes from each source in turn, wherever its source could matter."""
 
 import asyncio
+import threading
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Annotated
 
 import anyio
 import pytest
-from fastapi import Depends, FastAPI, Request
+from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -468,3 +469,65 @@ async def test_a_secret_reaches_the_child_and_not_its_mask(bench):
     async with bench.connect() as client:
         await client.call_tool("parent")
     assert bench.reached == [SAVED]
+
+
+@only("function")
+@pytest.mark.parametrize("holder", ["the router", "a fixed argument"])
+async def test_a_yield_dependency_stays_open_for_a_tool_that_takes_tools(bench, holder):
+    steps = []
+    held = transaction(steps, "lease")
+    bench.configure(dependencies=[held] if holder == "the router" else [])
+
+    @bench.mcp.tool(arguments={"key": Argument(value=held if holder == "a fixed argument" else None)})
+    async def parent(key: str | None, tools: Tools) -> None:
+        steps.append("handler")
+
+    async with bench.connect() as client:
+        await client.list_tools()
+        steps.clear()
+        assert not (await client.call_tool("parent")).is_error
+    assert steps == ["handler", "lease committed"]
+
+
+@only("function")
+async def test_a_question_does_not_repeat_a_child_that_is_still_running(bench, era):
+    started, asked = asyncio.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+
+    @bench.mcp.tool
+    def pay() -> None:
+        loop.call_soon_threadsafe(started.set)
+        asked.wait(30)
+        bench.reached.append("paid")
+
+    @bench.mcp.tool
+    async def parent(tools: Tools, ask: Ask) -> None:
+        payment = asyncio.gather(tools.call("pay"), return_exceptions=True)
+        await started.wait()
+        try:
+            ask.confirm("Go on?")
+        finally:
+            asked.set()
+        await payment
+
+    async with bench.connect(protocol_version=era, answer=(user := User(YES))) as client:
+        reply = await client.call_tool("parent")
+    assert reply.is_error and "repeat pay" in reply.text
+    assert (bench.reached, user.questions) == (["paid"], [])
+
+
+@only("function")
+async def test_a_childs_background_task_runs_after_its_parent(bench):
+    @bench.mcp.tool
+    async def child(background: BackgroundTasks) -> None:
+        background.add_task(bench.reached.append, "background")
+
+    @bench.mcp.tool(dependencies=[transaction(bench.reached, "parent")])
+    async def parent(tools: Tools) -> str:
+        await tools.call("child")
+        return "done"
+
+    async with bench.connect() as client:
+        assert (await client.call_tool("parent")).text == "done"
+        await until(lambda: "background" in bench.reached)
+    assert bench.reached == ["parent committed", "background"]

@@ -202,7 +202,8 @@ async def test_whatever_fails_after_a_handler_has_returned_does_not_free_the_ans
     async with connect(app) as client:
         final = await answered(client)
         first, repeat = [await client.request("tools/call", final) for _ in range(2)]
-    assert first.is_error and len(ran) == runs and ("Nothing was run" in repeat.text) == (runs == 1)
+    assert first.is_error == ((kind, fault) != ("route", "redirect"))  # A 303 says that a write is done.
+    assert len(ran) == runs and ("Nothing was run" in repeat.text) == (runs == 1)
 
 
 async def test_a_claim_outlasts_a_backend_that_loses_its_buckets(monkeypatch):

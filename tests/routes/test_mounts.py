@@ -70,7 +70,7 @@ def test_a_selection_reaches_into_mounts_only_when_asked(app, mcp, inner, mounts
     inner.get("/it", tags=["t"], operation_id="mounted")(lambda: 2)
     mcp.expose_routes(tags=["t"], mounts=mounts, options=lambda route: {"name": route.operation_id})
     with McpTestClient(app) as client:
-        assert {tool["name"] for tool in client.list_tools()} == expected
+        assert {tool["name"] for tool in client.list_tools()} == {*expected, "read_result"}
 
 
 def test_a_tag_that_only_a_mounted_app_has_gets_a_hint(app, mcp, inner):

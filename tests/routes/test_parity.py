@@ -136,4 +136,4 @@ async def test_a_failure_rolls_back_and_shows_only_intended_detail(write, rows, 
 @pytest.mark.parametrize(("token", "names"), [("writer", {"tool", "exposed"}), ("reader", set())])
 async def test_scopes_decide_who_sees_either_tool(app, token, names):
     async with AsyncMcpTestClient(app, headers={"authorization": f"Bearer {token}"}) as client:
-        assert {tool["name"] for tool in await client.list_tools()} == names
+        assert {tool["name"] for tool in await client.list_tools()} == {*names, "read_result"}

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BaseModel, Field, SecretStr
 
 from fastapi_mcp_server import McpContext
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.results import without_reader
 from tests.support.versions import needs_fastapi
 
 pytestmark = pytest.mark.anyio
@@ -23,7 +24,7 @@ async def call(app, name, arguments=None, **options):
 
 async def schema(app, **options):
     async with AsyncMcpTestClient(app, **options) as client:
-        (tool,) = [each for each in await client.list_tools() if each["name"] != "create_upload_link"]
+        (tool,) = without_reader(await client.list_tools())
     return tool["inputSchema"]
 
 
@@ -89,7 +90,7 @@ async def test_an_id_in_path_and_body_is_two_arguments(app, mcp):
     def flat(id: int, other: Annotated[int, Body(alias="id", embed=True)], q: Annotated[int, Query(alias="id")]):
         return [id, other, q]
 
-    assert (await call(app, "nested", {"id": 1, "patch": {"id": 2}})).structured == {"result": [1, 2]}
+    assert (await call(app, "nested", {"id": 1, "patch": {"id": 2, "title": "a"}})).structured == {"result": [1, 2]}
     assert (await call(app, "flat", {"id": 1, "body_id": 2, "query_id": 3})).structured == {"result": [1, 2, 3]}
 
 
@@ -196,11 +197,12 @@ async def test_files_arrive_as_base64(app, mcp):
         return [file.filename, file.content_type, list(await file.read()), [list(m) for m in more], note, no]
 
     data = base64.b64encode(b"\x00\xff\r\n").decode()
-    arguments = {"file": data, "more": ["AQ==", "Ag=="], "note": "é\r\n--", "no": None}
+    arguments = {"file": data, "more": ["AQ==", "Ag=="], "note": "é\r\n--"}
     plain = ["file", "application/octet-stream", [0, 255, 13, 10], [[1], [2]], "é\r\n--", None]
     assert (await call(app, "upload", arguments)).structured == {"result": plain}
     named = await call(app, "upload", {**arguments, "file": "data:image/png;name=..%2Fa%22%0A.png;base64," + data})
     assert named.structured["result"][:2] == ["a%22%0A.png", "image/png"]
+    assert "no: Input should be a valid string" in (await call(app, "upload", {**arguments, "no": None})).text
     assert "file: a file must be base64" in (await call(app, "upload", {**arguments, "file": "*"})).text
     assert (await schema(app))["properties"]["file"]["contentEncoding"] == "base64"
 

@@ -13,18 +13,16 @@ from pydantic import BaseModel, Field, PlainSerializer, computed_field
 
 from fastapi_mcp_server import Limits, McpRouter, ToolResult
 from fastapi_mcp_server.testing import AsyncMcpTestClient
-from tests.support.results import SUCCEEDED
+from tests.support.results import SUCCEEDED, without_reader
 
 pytestmark = pytest.mark.anyio
 
 
 async def run(app, **options):
-    """Call the only tool, and hold its result to its schema as a host does."""
+    """Call the only route. Returns its output schema and the reply."""
     async with AsyncMcpTestClient(app, **options) as client:
-        (tool,) = await client.list_tools()
+        (tool,) = without_reader(await client.list_tools())
         reply = await client.call_tool(tool["name"])
-    if "outputSchema" in tool and not reply.is_error:
-        jsonschema_rs.validate(tool["outputSchema"], reply.structured)
     return tool.get("outputSchema"), reply
 
 
@@ -38,15 +36,15 @@ class Price(BaseModel):
 
 
 @pytest.mark.parametrize(
-    ("options", "expected", "has_schema"),
+    ("options", "expected"),
     [
-        ({}, {"amount": "1.50 EUR", "note": None, "free": False}, True),
-        ({"response_model_exclude_none": True}, {"amount": "1.50 EUR", "free": False}, True),
-        ({"response_model_exclude": {"note", "free"}}, {"amount": "1.50 EUR"}, False),
-        ({"response_model_by_alias": False}, {"cents": "1.50 EUR", "note": None, "free": False}, False),
+        ({}, {"amount": "1.50 EUR", "note": None, "free": False}),
+        ({"response_model_exclude_none": True}, {"amount": "1.50 EUR", "free": False}),
+        ({"response_model_exclude": {"note", "free"}}, {"amount": "1.50 EUR"}),
+        ({"response_model_by_alias": False}, {"cents": "1.50 EUR", "note": None, "free": False}),
     ],
 )
-async def test_the_routes_json_is_passed_on_and_fits_the_schema(app, mcp, options, expected, has_schema):
+async def test_the_routes_json_is_passed_on_with_no_schema_that_it_could_break(app, mcp, options, expected):
     @mcp.expose
     @app.get("/price", response_model=Price, **options)
     def price():
@@ -54,7 +52,7 @@ async def test_the_routes_json_is_passed_on_and_fits_the_schema(app, mcp, option
 
     schema, reply = await run(app)
     assert reply.structured == expected
-    assert (schema is not None) == has_schema
+    assert schema is None
 
 
 @pytest.mark.parametrize(
@@ -87,8 +85,13 @@ async def test_response_model_of_the_exposure_narrows_the_result(app, mcp):
     class Brief(BaseModel):
         id: int
 
-    mcp.expose(app.get("/it")(lambda: {"id": 1, "long": "text"}), name="it", response_model=Brief)
-    schema, reply = await run(app)
+    mcp.expose(
+        app.get("/it")(lambda: {"id": 1, "long": "text"}), name="it", response_model=Brief, max_result_chars=None
+    )
+    async with AsyncMcpTestClient(app) as client:
+        (tool,) = await client.list_tools()
+        schema, reply = tool["outputSchema"], await client.call_tool("it")
+    jsonschema_rs.validate(schema, reply.structured)
     assert list(schema["properties"]) == ["id"] and reply.structured == {"id": 1}
 
 

@@ -11,6 +11,7 @@ from fastapi.routing import APIRoute
 from fastapi_mcp_server import McpRouter, RouteInfo
 from fastapi_mcp_server.auth import Identity
 from fastapi_mcp_server.testing import McpTestClient
+from tests.support.results import without_reader
 
 login, users, admin = APIRouter(tags=["login"]), APIRouter(prefix="/users", tags=["users"]), APIRouter(tags=["admin"])
 ran = []
@@ -49,7 +50,7 @@ def make_app(mcp):
 
 def names(app, **options):
     with McpTestClient(app, **options) as client:
-        return {tool["name"] for tool in client.list_tools()}
+        return {tool["name"] for tool in without_reader(client.list_tools())}
 
 
 def every(route):
@@ -150,7 +151,7 @@ def test_the_hook_gives_names_hints_and_visibility(mcp):
 
     mcp.expose_routes(where=every, exclude=[reset_password], prefix="v1_", options=options)
     with McpTestClient(make_app(mcp)) as client:
-        tools = {tool["name"]: tool for tool in client.list_tools()}
+        tools = {tool["name"]: tool for tool in without_reader(client.list_tools())}
         assert set(tools) == {"v1_token", "v1_readUser"}
         assert tools["v1_readUser"]["annotations"] == {"readOnlyHint": True, "openWorldHint": False}
         assert client.request("tools/call", {"name": "v1_delete_user", "arguments": {"id": 1}}).error
@@ -169,7 +170,7 @@ def test_scopes_are_enforced(through):
     app = make_app(mcp)
     ran.clear()
     with McpTestClient(app, headers={"x-scope": "read"}) as client:
-        assert client.list_tools() == []
+        assert without_reader(client.list_tools()) == []
         assert client.call_tool("delete_user", {"id": 1}).status_code == 403
     with McpTestClient(app, headers={"x-scope": "write"}) as client:
         assert not client.call_tool("delete_user", {"id": 2}).is_error

@@ -10,6 +10,7 @@ from fastapi.sse import EventSourceResponse
 
 from fastapi_mcp_server import McpRouter, RateLimit, ToolError
 from fastapi_mcp_server.testing import AsyncMcpTestClient
+from tests.support.results import without_reader
 from tests.support.versions import needs_fastapi
 
 pytestmark = pytest.mark.anyio
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.anyio
 
 async def tools(app):
     async with AsyncMcpTestClient(app) as client:
-        return {tool["name"]: tool for tool in await client.list_tools()}
+        return {tool["name"]: tool for tool in without_reader(await client.list_tools())}
 
 
 async def call(app, name, arguments=None):

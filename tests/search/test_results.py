@@ -68,9 +68,10 @@ def test_the_manuals_example_gives_the_message_shown(era):
 
 def test_a_large_result_is_read_whole_in_parts_or_by_field(era):
     with McpTestClient(app_of(router()), protocol_version=era) as client:
+        assert [tool["name"] for tool in client.list_tools() if "outputSchema" not in tool] == ["rows", "read_result"]
         assert client.call_tool("rows", {"count": 2}).structured == {"result": ROWS[:2]}
         reply = client.call_tool("rows")
-        assert (reply.is_error, "structuredContent" in reply.result) == (True, False)
+        assert (reply.is_error, "structuredContent" in reply.result) == (False, False)
         id_ = id_of(reply)
         assert [row for part in parts(client, id_, path="/result") for row in part] == ROWS
         ids = [row for part in parts(client, id_, path="/result", fields=["id"]) for row in part]
@@ -104,10 +105,10 @@ def test_links_count_and_resources_keep_their_uris():
         assert read(client, files, path="/49/resource/uri").structured["value"] == uris[49]
 
 
-def test_a_success_is_marked_as_an_error_only_for_a_client_that_expects_the_schema():
+def test_a_large_success_is_no_error_however_it_is_called():
     with McpTestClient(app_of(router(tool_search=True))) as client:
         direct, indirect = client.call_tool("rows"), client.call_tool("call_read_only_tool", {"name": "rows"})
-        assert (direct.is_error, indirect.is_error) == (True, False)
+        assert (direct.is_error, indirect.is_error) == (False, False)
         assert read(client, id_of(indirect), path="/result/7").structured["value"] == ROWS[7]
 
 

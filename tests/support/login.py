@@ -37,7 +37,7 @@ def build(store, *, router=None, **settings):
     mcp = McpRouter(auth=login.bearer, list_unauthorized=True, **(router or {}))
     app = FastAPI(title="Notes")
 
-    @mcp.tool
+    @mcp.tool(read_only=True)
     async def whoami(context: McpContext) -> str:
         return " ".join([context.identity.subject, *sorted(context.identity.scopes)])
 

@@ -97,6 +97,9 @@ class Bench:
     def __init__(self, source, service):
         self.source, self.service = source, service
         self.reached, self.records = [], []
+        self.has_result_limit = source in ("route", "openapi")
+        self.added = ["read_result"] if self.has_result_limit else []
+        """The tools that the router lists after those that are offered."""
         self.configure()
 
     def configure(self, *, app=None, **options):

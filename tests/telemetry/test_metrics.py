@@ -78,7 +78,7 @@ def test_each_ending_has_its_outcome(sdk):
         if x_deny:
             raise HTTPException(x_deny)
 
-    app, mcp = sdk.build(dependencies=[Depends(guard)], limits=Limits(max_body_bytes=2000))
+    app, mcp = sdk.build(auth=lambda: "ada", dependencies=[Depends(guard)], limits=Limits(max_body_bytes=2000))
     outcomes = []
     mcp.on_call_finish(lambda context, record: outcomes.append(record.outcome))
 

@@ -220,15 +220,20 @@ def questions_of(call: Call) -> QuestionState:
     return call.questions
 
 
+def refuse_after_writes(call: Call) -> None:
+    if writes := [*call.lineage()][-1].writes:
+        latest = writes[-1].removeprefix("perhaps ")
+        raise ToolError(
+            f"The user cannot be asked now, because the call would start again and repeat {latest}, which has "
+            "already run. Ask before the first call that changes anything."
+        )
+
+
 def _check_question(call: Call, request: Mapping[str, Any]) -> None:
     """Raise unless this client may be sent this request."""
     if any(each.guard for each in call.lineage()):
         raise ToolError("It asks the user a question, which a script cannot wait for. Call it outside a script.")
-    if writes := [*call.lineage()][-1].writes:
-        raise ToolError(
-            f"The user cannot be asked now, because the call would start again and repeat {writes[-1]}, which has "
-            "already run. Ask before the first call that changes anything."
-        )
+    refuse_after_writes(call)
     if request["method"] == SAMPLE:
         check_conversation((request.get("params") or {}).get("messages"))
     if not call.supports(capability := capability_for(request)):

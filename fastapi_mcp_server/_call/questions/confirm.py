@@ -20,6 +20,8 @@ async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
         lines = [f"{_shown(name)[1:-1]}: {_shown(value)}" for name, value in arguments.items()]
         question = "\n".join([f"Run {tool.title or tool.name}?", *lines])
     else:
+        properties = call.plan(tool).arguments.schema.get("properties", {}).items()
+        arguments = {name: each.get("default") for name, each in properties if isinstance(each, dict)} | arguments
         question = await (tool.confirm(arguments) if is_async(tool.confirm) else in_thread(tool.confirm, arguments))
     if not (isinstance(question, str) and question):
         raise TypeError(f"The confirm= function of {tool.name!r} must return the question, as a string.")

@@ -23,7 +23,7 @@ from ..._protocol.questions import InputRequired
 from ..call import Call
 from ..keys import ForeignKey, Refused, seal_state, unseal_state
 from ..question_state import QuestionState
-from .ask import questions_of, require_input
+from .ask import questions_of, refuse_after_writes, require_input
 from .once import claim, offer
 
 _STATE_FORMAT = 1
@@ -38,6 +38,7 @@ async def ask_client(call: Call, returned: InputRequired | None) -> Result | Non
         return Result(type=b"input_required")  # The parent's round ends too, and the client's call asks.
     if returned is not None:
         require_input(call, returned)
+    refuse_after_writes(call)  # Again, because a child can have been running while the question was put.
     questions = questions_of(call)
     _count_round(questions, call.limits.max_rounds)
     answers = await call.delivery.ask(call, questions.open, partial(_input_required, call))

@@ -1,6 +1,5 @@
 """`auth=` on a router: the dependency that identifies the caller, and the OAuth metadata route."""
 
-import warnings
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any
@@ -19,6 +18,7 @@ from ..._call.identity import Identity
 from ..._call.runtime import MountedEndpoint
 from ..._call.server import Feature
 from ..._fastapi import GraphContext, add_root_route, build_graph, is_bare_scheme
+from ..._fastapi.graph import reads_credentials
 from ..._protocol.content import compact
 
 _CORS = {"access-control-allow-origin": "*", "access-control-allow-headers": "*"}
@@ -43,11 +43,12 @@ class Authentication(Feature):
                 f"A handler or dependency at {endpoint.inclusion.path} takes McpIdentity, "
                 "which needs McpRouter(auth=...)."
             )
-        if any(graph.has_security for graph in graphs) and server.needs_identity(graphs):
-            warnings.warn(
-                f"The MCP endpoint {endpoint.inclusion.path} has security dependencies but no auth=, so its questions, "
-                "subscriptions, tasks and rate limits are not bound to a caller. Pass McpRouter(auth=...).",
-                stacklevel=1,
+        is_guarded = any(graph.has_security for graph in graphs) or reads_credentials(endpoint.graph)
+        if is_guarded and server.needs_identity(graphs):
+            raise ValueError(
+                f"The MCP endpoint {endpoint.inclusion.path} has dependencies that check its callers, but no "
+                "auth=. So they would all share questions, subscriptions, tasks, rate limits and included servers. "
+                "Pass McpRouter(auth=...), a dependency that returns the user's id."
             )
 
 

@@ -1,7 +1,7 @@
 """What the tool list costs a model, and which limits of hosts it passes."""
 
 import heapq
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -16,12 +16,14 @@ from ..._log import logger
 from ..._protocol.versions import newest_first
 from ..._schema.json_schema import size_of
 from ..._schema.shortening import MAX_INPUT_SCHEMA_BYTES, shorten
+from ..._settings import Limits
 
 # The browser page has the same figures, in static/cost.js.
 _MAX_TOOLS = 128  # VS Code, for all its servers together.
 _MAX_TOKENS = 50_000  # A quarter of a context of 200,000 tokens.
 _BYTES_PER_TOKEN = 4
 _MAX_NAMED = 3
+SEARCH = "tool_search="
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,26 @@ class Cost:
     problems: list[str]
 
 
+def fits_hosts(entries: Sequence[bytes], limits: Limits) -> bool:
+    size = min(_MAX_TOKENS * _BYTES_PER_TOKEN, limits.max_list_bytes)
+    return len(entries) <= _MAX_TOOLS and sum(map(len, entries)) <= size and not any(map(_has_oversized_input, entries))
+
+
+def stays_listed(tool: Tool) -> bool:
+    """Where search has turned itself on. Hosts use views only with listed tools."""
+    return not tool.is_selected or _needs_pin(tool) if tool.pinned is None else tool.pinned
+
+
 def measure(endpoint: MountedEndpoint) -> Cost:
     """The cost of `tools/list` for a caller who may see every tool."""
     settings = endpoint.server.settings
     version, limits = newest_first(settings.versions)[0], settings.limits
     catalog = endpoint.server.catalog.members["tool"].values()
-    tools = [t for t in catalog if t.listed and version in t.versions and (t.pinned or not settings.tool_search)]
+    tools = [tool for tool in catalog if tool.listed and version in tool.versions]
+    if settings.tool_search:
+        tools = [tool for tool in tools if tool.pinned]
+    elif any(tool.added_by == SEARCH for tool in tools):
+        tools = list(filter(stays_listed, tools))
     full = [tool.entry(tool.plan(endpoint.graph_context), version) for tool in tools]
     pages = (full[start : start + limits.page_size] for start in range(0, len(full), limits.page_size))
     sent = [entry for page in pages for entry in shorten(page, limits.max_list_bytes)]

@@ -10,6 +10,7 @@ from starlette.requests import Request
 
 from ..._call import access
 from ..._call.call import SCOPE_KEY, Call
+from ..._call.context import CallContext
 from ..._call.server import Feature, Server
 from ..._catalog.tool import Tool
 from ..._protocol.codec import JsonObject, dump
@@ -40,18 +41,20 @@ class BoundedResults(Feature):
     def _note_limit(self, tool: Tool) -> Tool:
         if tool.result_limit is not None and self._server.trim is None:
             self._add_reader()
+        self.needs_identity |= isinstance(tool.max_result_chars, int)  # Otherwise only its random id guards a result.
         return tool
 
     def _add_reader(self) -> None:
         options = {"pinned": True, "read_only": True, "open_world": False, "response_model": None}
         self._server.catalog.add(Tool.of(self.read_result, options, added_by="max_result_chars="))
-        self._server.trim, self.needs_identity = self._trim, True
+        self._server.trim = self._trim
 
     async def _trim(self, call: Call, tool: Tool, output: ToolOutput) -> ToolOutput:
         if (limit := tool.result_limit) is None or (chars := count_chars(output)) <= limit:
             return output
-        if not tool.is_for_models and limit == call.server.catalog.shared.get("max_result_chars"):
-            return output  # Only a view reads this result, and the router's limit is for models.
+        goes_to_view = not tool.is_for_models or (tool.app is not None and CallContext(call).shows_views)
+        if goes_to_view and limit == call.server.catalog.shared.get("max_result_chars", tool.runner.max_result_chars):
+            return output  # A view reads this result, and the default limit is for models.
         encoded = _as_json(output)
         id_, value = await self._kept.keep(call, tool.name, limit, encoded), from_json(encoded)
         path = main_path(value)
@@ -70,11 +73,8 @@ class BoundedResults(Feature):
         room = min(limit - len("\n".join([*lines, _FIRST_PART])), _MAX_FIRST_CHARS)
         if room >= _MIN_FIRST_CHARS and (first := await read_part(Chunks({"value": value}), path, room))["value"]:
             lines.append(_FIRST_PART + dump(first).decode())
-        # A successful result must fit the output schema, and only an error may come without structured content.
-        # The tools that call another tool by name have no output schema.
-        is_error = output.is_error or (tool.output_schema is not None and not call.is_indirect)
         media = [block for block in output.blocks if text_of(block) is None]
-        return ToolOutput(["\n".join(lines), *media], is_error=is_error, meta=output.meta)
+        return ToolOutput(["\n".join(lines), *media], is_error=output.is_error, meta=output.meta)
 
     async def read_result(
         self,

@@ -11,13 +11,14 @@ from typing import Any
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope
 
+from ..._call.background import run_background
 from ..._call.call import Call, ClientMessage, Delivery
 from ..._call.cancelation import Canceled
 from ..._call.keys import ENVIRONMENT_VARIABLE, KeyRing
 from ..._call.question_state import QuestionState
 from ..._call.responses import detail_of
 from ..._call.runtime import MountedEndpoint
-from ..._call.serve import run_background, serve
+from ..._call.serve import serve
 from ..._call.server import Server
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump

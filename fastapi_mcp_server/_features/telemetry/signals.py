@@ -125,7 +125,9 @@ def carrier_for(call: Call) -> dict[str, str]:
     sent = {key: call.message.headers.get(key.encode(), b"").decode("latin-1") for key in _KEYS}
     carrier: dict[str, str] = {}
     _W3C.inject(carrier, _extract({**sent, **call.message.meta}))
-    return carrier | current_carrier()
+    return {
+        key: value for key, value in (carrier | current_carrier()).items() if key != "baggage"
+    }  # It can name the user.
 
 
 def trace_id_of(call: Call) -> str | None:

@@ -8,6 +8,7 @@ from mcp import MCPError
 
 from ..._call.call import Call
 from ..._call.context import CallContext
+from ..._call.errors import Unconfirmed
 from ..._features.telemetry.signals import carrier_for
 from ..._log import logger
 from ..._protocol import errors
@@ -17,7 +18,6 @@ from ..._protocol.errors import McpError, ToolError
 from ..._protocol.questions import InputRequired
 from ...client._errors import McpAuthRequired, McpClientError, McpProtocolError, McpTimeout, McpTransportError
 from ...client._relay import Exchange
-from .runners import PROTOCOL_META
 from .session import Session
 
 _MAX_HELD = 64  # Calls of one caller to one server that wait for answers. One more cancels the oldest.
@@ -45,12 +45,9 @@ async def forward(
         # Answers to the gateway's own questions, such as a dependency's, are not for the server.
         keys = state.get("keys", answers.keys() - (call.questions.shown if call.questions else ()))
         responses = {key: answers[key] for key in keys if key in answers}
-        meta = {k: v for k, v in call.message.meta.items() if k != "progressToken" and not k.startswith(PROTOCOL_META)}
         params = {
             **params,
-            **compact(
-                inputResponses=responses or None, requestState=state.get("state"), _meta=meta | carrier_for(call)
-            ),
+            **compact(inputResponses=responses or None, requestState=state.get("state"), _meta=carrier_for(call)),
         }
         wants_progress = "progressToken" in call.message.meta
         exchange = session.client.start(method, params, progress=wants_progress, log_level=call.delivery.log_level)
@@ -135,7 +132,7 @@ def _translate(call: Call, name: str, error: McpClientError) -> Exception:
         logger.warning("A request to the included server %r failed: %r", name, error)
         failed = unavailable(call, name, error)
         is_unsure = isinstance(failed, ToolError) and not (isinstance(error, McpAuthRequired) or _is_too_many(error))
-        return ToolError(f"{failed} The call may have run, and was not sent again.") if is_unsure else failed
+        return Unconfirmed(f"{failed} The call was not sent again.") if is_unsure else failed
     is_missing = error.code == errors.INVALID_PARAMS and isinstance(error.data, dict) and "uri" in error.data
     if is_missing and call.message.method == "resources/read" and not call.message.stateless:
         return McpError(errors.RESOURCE_NOT_FOUND, str(error), error.data)

@@ -6,7 +6,9 @@ import re
 import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import anyio
 from mcp import types
@@ -22,12 +24,14 @@ from ..._catalog.declaration import Declaration
 from ..._catalog.handler import Handler, prefix_errors
 from ..._catalog.options import layered
 from ..._catalog.resources import Resource
+from ..._catalog.tool import Tool
 from ..._catalog.uri_template import MAX_URI_LENGTH, Uri
 from ..._fastapi import is_async
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError
 from ..._protocol.questions import InputRequired
+from ..._protocol.secrets import credentials_in, hide_secrets, is_secret_name
 from ...client import McpServerConfig
 from ...client._config import allows_tool
 from ...client._logs import keep_query_out_of_logs
@@ -70,6 +74,13 @@ class IncludedServer(Upstream):
         if max_sessions is not None and not (type(max_sessions) is int and max_sessions > 0):
             raise ValueError(f"max_sessions must be a positive integer, not {max_sessions!r}")
         self.config = config
+        url = urlsplit(config.url or "")
+        named = {
+            name: value
+            for name, value in (*config.env.items(), *parse_qsl(url.query))
+            if is_secret_name(name) or name == "key"
+        }
+        self._secrets = tuple(credentials_in({**config.headers, **named, "password": url.password or ""}))
         if config.url:
             keep_query_out_of_logs(config.url)
         plain = re.sub("[^a-z0-9.-]", "-", config.id.lower())
@@ -97,10 +108,14 @@ class IncludedServer(Upstream):
     ) -> Declaration:
         options = layered(self.shared, own)
         if forward == self._unreachable:  # The call will fail, so there is nothing to confirm or to run later.
-            options |= {"confirm": False, "task": False}
+            # Whether the server's tools need scopes is decided for each, where `options=` can give them.
+            options |= {"confirm": False, "task": False, "read_only": self._options_for is not None}
         elif self.config.approval == "always":
             options["confirm"] = options.get("confirm") or True
-        return self._catalog.admit(stand_in(kind, entry, self.prefix, options, forward, self.providers, has_rival))
+        made = stand_in(kind, entry, self.prefix, options, forward, self.providers, has_rival)
+        if isinstance(made, Tool):
+            made = replace(made, is_selected=True, is_placeholder=forward == self._unreachable)
+        return self._catalog.admit(made)
 
     def _declare_all(self, kind: str, entries: list[JsonObject]) -> Iterator[Declaration | None]:
         names = Counter(safe_name(entry["name"]) for entry in entries)
@@ -177,6 +192,7 @@ class IncludedServer(Upstream):
     async def _forward(self, call: Call, method: str, params: JsonObject) -> JsonObject | InputRequired:
         session = await self.session(call)
         session.has_called = True
+        call.secrets += self._secrets
         if not session.catalog:
             await session.refresh(self.timeout)
         if not (session.catalog and session.is_open):
@@ -193,7 +209,8 @@ class IncludedServer(Upstream):
             for block in [*result.get("content", ()), *(each["content"] for each in result.get("messages", ()))]:
                 if block.get("type") == "resource_link" and not await self._leads_to(call, block["uri"], self):
                     block["uri"] = self.via + block["uri"]
-        return result
+        is_clean = method == "tools/call" or isinstance(result, InputRequired) or not call.secrets
+        return result if is_clean else hide_secrets(result, call.secrets, only_known=True)
 
     async def _unreachable(self, call: Call, method: str, params: JsonObject) -> JsonObject:
         raise unavailable(call, self.config.id, (await self.session(call)).error)

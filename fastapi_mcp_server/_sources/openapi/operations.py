@@ -1,6 +1,7 @@
 """What an operation takes and gives, read from the document. Raises `ValueError` for one that cannot be a tool."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,6 +64,14 @@ class OperationReader:
         self._response(operation, spec.get("responses") or {})
         return operation
 
+    def returned(self, spec: JsonObject) -> JsonObject:
+        """The whole schema of an operation's JSON response, less its read-only fields. Empty if there is none."""
+        with suppress(ValueError, TypeError, AttributeError, LookupError, StopIteration):
+            content = self._document.resolve(spec["responses"]["200"])["content"]
+            described = next(item for kind, item in content.items() if is_json(kind.partition(";")[0]))
+            return self._schemas.complete(self._schemas.convert(described["schema"]))
+        return {}
+
     def _parameter(self, operation: DocumentedOperation, place: Any, name: str, spec: JsonObject) -> None:
         if "style" in spec and spec["style"] not in _STYLES[place]:
             raise ValueError(f"its {place} parameter {name!r} has the style {spec['style']!r}")
@@ -71,7 +80,9 @@ class OperationReader:
         if isinstance(spec.get("description"), str):
             schema = {**schema, "description": spec["description"]}
         operation.add_argument(
-            Input(place, name, spec), schema, required=place == "path" or spec.get("required") is True
+            Input(place, name, spec, has_empty_default=schema.get("default") == []),
+            schema,
+            required=place == "path" or spec.get("required") is True,
         )
 
     def _required_header(self, operation: DocumentedOperation, place: str, name: str, spec: JsonObject) -> None:
@@ -104,7 +115,9 @@ class OperationReader:
             for name, item in schema["properties"].items():
                 item = item if isinstance(item, dict) else {}
                 encoding = (described.get("encoding") or {}).get(name) or {}
-                sent = Input("field", name, encoding, kind == MULTIPART and self._is_file(item))
+                sent = Input(
+                    "field", name, encoding, kind == MULTIPART and self._is_file(item), item.get("default") == []
+                )
                 operation.add_argument(sent, item, required=name in schema.get("required", ()) and operation.needs_body)
             if schema.get("additionalProperties", False) is not False:
                 operation.schema["additionalProperties"] = schema["additionalProperties"]

@@ -2,16 +2,17 @@
 
 import glob
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
-from urllib.parse import quote, quote_plus, unquote, urlencode, urlsplit
+from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import httpx2
-from pydantic_core import from_json
 from starlette.responses import Response
 
 from ..._call.call import Call
+from ..._call.errors import Unconfirmed
 from ..._call.responses import detail_of
 from ..._call.server import Server
 from ..._catalog.handler import Runner
@@ -20,27 +21,27 @@ from ..._features.telemetry.signals import carrier_for
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import ToolError
-from ..._protocol.shaping import ToolOutput
 from ..._schema.arguments import Arguments
 from ..._schema.json_schema import normalize
-from ..._schema.results import InvalidResult, Output, ResponseBody
+from ..._schema.results import Output
 from ..._schema.schema_arguments import SchemaArguments
 from ...client._targets import check_headers
-from ..encoding import build_body, build_path, build_query
-from ..http import VARIABLE, HttpOutput, Operation
+from ..encoding import build_body, build_path, build_query, refuse_empty
+from ..http import MAX_RESULT_CHARS, SAFE_METHODS, VARIABLE, HttpOutput, Operation, success_in
+from ..updates import Update
 from ..upstream import Credentials, Pool, Upstream
 from .operations import DocumentedOperation
 from .schemas import validator_for
 
 _MAX_CONNECTIONS = 100
 _CONNECT_TIMEOUT = 10.0
-_MIN_SECRET = 8  # A shorter value, such as a tenant's number, would match ordinary words of an error.
-_MISFIT = "The request was carried out, but the response does not fit the service's OpenAPI document. It follows."
 _NOT_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.PoolTimeout)
 
 
 class TooLarge(ValueError):
-    pass
+    def __init__(self, status: int, limit: int) -> None:
+        super().__init__(f"the response (HTTP {status}) is larger than {limit} bytes")
+        self.status = status
 
 
 def check_base_url(url: str) -> str:
@@ -74,14 +75,22 @@ class Service(Upstream):
             async for chunk in answer.aiter_bytes():
                 body += chunk
                 if len(body) > limit:
-                    raise TooLarge(f"the response (HTTP {answer.status_code}) is larger than {limit} bytes")
+                    raise TooLarge(answer.status_code, limit)
         finally:
             await answer.aclose()
         response = Response(bytes(body), answer.status_code)
         response.raw_headers = [(name.lower(), value) for name, value in answer.headers.raw]
         return response
 
-    async def call(self, call: Call, operation: DocumentedOperation, arguments: JsonObject) -> Response:
+    async def call(
+        self,
+        call: Call,
+        operation: DocumentedOperation,
+        arguments: JsonObject,
+        extra: Mapping[str, str],
+        *,
+        is_last: bool = True,
+    ) -> Response:
         path = build_path(operation, arguments)
         self._check_route(operation, path)
         media_type, body = build_body(operation, arguments)
@@ -89,31 +98,29 @@ class Service(Upstream):
         keys = {name: credentials.pop(name) for name in self.query_keys if name in credentials}
         query = "&".join(filter(None, [build_query(operation, arguments, keys), urlencode(keys, quote_via=quote)]))
         headers = httpx2.Headers({"accept": "application/json, */*;q=0.8", "user-agent": "fastapi-mcp-server"})
-        for more in (operation.headers, carrier_for(call), check_headers(credentials)):
+        for more in (operation.headers, carrier_for(call), extra, check_headers(credentials)):
             headers.update(more)
         if media_type:
             headers["content-type"] = media_type
         url = f"{self.base_url}{path}{'?' if query else ''}{query}"
         try:
             request = httpx2.Request(operation.method, url, headers=headers, content=body or None)
-            call.note_effect()
+            if is_last:
+                call.note_effect()
             response = await self.send(request, call.limits.max_body_bytes)
         except httpx2.InvalidURL:
             raise ToolError("These arguments make the URL too long, so nothing was sent.") from None
         except TooLarge as error:
-            raise ToolError(f"The request was carried out, but {error} (Limits.max_body_bytes).") from None
+            if operation.method in SAFE_METHODS or not 200 <= error.status < 300:
+                raise Unconfirmed(f"The request was sent, but {error} (Limits.max_body_bytes).") from None
+            return Response(
+                f"The request was carried out, but {error} (Limits.max_body_bytes).", media_type="text/plain"
+            )
         except httpx2.HTTPError as error:
             logger.warning("%s %s failed: %r", operation.method, operation.path, error)
             if isinstance(error, _NOT_SENT):
                 raise ToolError("The service could not be reached, so nothing was sent. Try again shortly.") from None
-            raise ToolError(
-                "The service gave no valid answer. The call may have run, and was not sent again."
-            ) from None
-        if not 200 <= response.status_code < 300:
-            _redact(response, [*credentials.values(), *keys.values()])
-            # Not a `ResponseError`, which would turn the service's 401 into a request to log in to this server.
-            wait = f" (Retry-After: {response.headers['retry-after']})" if "retry-after" in response.headers else ""
-            raise ToolError(f"HTTP {response.status_code}: {detail_of(response)}{wait}")
+            raise Unconfirmed("The service gave no valid answer. The call was not sent again.") from None
         return response
 
     def _check_route(self, operation: Operation, path: str) -> None:
@@ -127,12 +134,24 @@ class Service(Upstream):
 
 
 class OperationRunner(Runner):
-    def __init__(self, service: Service, operation: DocumentedOperation) -> None:
-        self._service, self._operation = service, operation
+    checks_output = False
+    max_result_chars = MAX_RESULT_CHARS
+
+    def __init__(
+        self,
+        service: Service,
+        operation: DocumentedOperation,
+        update: Update | None,
+        reader: DocumentedOperation | None,
+    ) -> None:
+        """`update` is for a `PUT` that keeps what a call leaves out, and `reader` is the `GET` at the same path."""
+        self._service, self._operation, self._update, self._reader = service, operation, update, reader
         self.route = self.origin = str(operation)
         self.files = operation.files
         self.providers = service.providers
         self._schema = normalize(operation.schema, "validation")
+        if update is not None:
+            self._schema = update.published(self._schema)
         try:
             self._validator = validator_for(self._schema)
         except ValueError as error:
@@ -142,45 +161,37 @@ class OperationRunner(Runner):
         for item in (item for item in graph.parameters if item.name not in self._operation.inputs):
             raise TypeError(f"parameter {item.name!r} of {name_of(item.owner)} is not an argument of the operation")
         inner = super().arguments(graph, context, text=text)
-        return SchemaArguments(self._schema, self._validator, inner, self._operation.schema)
+        arguments = SchemaArguments(self._schema, self._validator, inner, self._operation.schema)
+        arguments.is_meant = self._operation.is_meant
+        return arguments
 
     def output(self, response_model: Any) -> Output:
         if response_model not in (EMPTY, None):
             return Output(response_model)
-        return _ServiceOutput(self._operation.output if response_model else {})
+        output = HttpOutput(Any)
+        if response_model and self._operation.output.get("type") in ("object", "array"):
+            output.publish(self._operation.output)
+        return output
 
     async def run(self, call: Call, arguments: JsonObject, values: dict[str, Any]) -> Response:
-        return await self._service.call(call, self._operation, arguments)
+        refuse_empty(self._operation, arguments)
+        write, read = partial(self._service.call, call, self._operation), partial(self._read, call, arguments)
+        response = await (self._update.send(arguments, read, write) if self._update else write(arguments, {}))
+        if (success := success_in(self._operation, response)) is not None:
+            return success
+        # Not a `ResponseError`, which would turn the service's 401 into a request to log in to this server.
+        wait = f" (Retry-After: {response.headers['retry-after']})" if "retry-after" in response.headers else ""
+        raise (Unconfirmed if response.status_code >= 500 else ToolError)(
+            f"HTTP {response.status_code}: {detail_of(response)}{wait}"
+        )
 
-
-class _ServiceOutput(HttpOutput):
-    def __init__(self, outline: JsonObject) -> None:
-        super().__init__(Any)
-        if outline.get("type") in ("object", "array"):
-            self.publish(outline)
-        self._fits = validator_for(self.schema) if self.schema else None
-
-    def tool_output(self, value: Any) -> ToolOutput:
-        if not isinstance(value, ResponseBody):
-            return super().tool_output(value)
-        try:
-            output = super().tool_output(value)
-            if self._fits is None or (output.structured and self._fits.is_valid(from_json(output.structured))):
-                return output
-        except InvalidResult:
-            pass
-        # Hosts refuse a success that breaks the output schema, and the model would then not learn what happened.
-        text = value.data if isinstance(value.data, str) else f"({len(value.data)} bytes of {value.mime_type})"
-        return ToolOutput([_MISFIT, text or "(empty)"], is_error=True)
-
-
-def _redact(response: Response, credentials: Iterable[str]) -> None:
-    """An error can quote the key that it refuses, and a redirect can repeat the query. The caller may read neither."""
-    if "location" in response.headers:
-        response.headers["location"] = response.headers["location"].partition("?")[0]
-    for secret in (part for value in credentials for part in (value, *value.split()[1:]) if len(part) >= _MIN_SECRET):
-        for spelling in (secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/")):
-            response.body = bytes(response.body).replace(spelling.encode(), b"[redacted]")
+    async def _read(self, call: Call, arguments: JsonObject) -> Response:
+        assert self._reader is not None
+        own = self._operation.inputs
+        shared = {
+            name: arguments[name] for name, item in own.items() if item.place in ("path", "query") and name in arguments
+        }
+        return await self._service.call(call, self._reader, shared, {}, is_last=False)
 
 
 def _fits(template: str, segment: str) -> bool:

@@ -6,7 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
 from enum import Enum
@@ -26,9 +26,13 @@ from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute
 from ..._log import logger
 from ..._protocol.codec import JsonObject
+from ..._schema.json_schema import map_children
+from ..._schema.repair import Shape
 from ...client._logs import keep_query_out_of_logs
 from ..http import tool_defaults
+from ..secret_routes import report_left_out, secret_purpose, token_paths
 from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
+from ..updates import Update, with_note
 from ..upstream import FIRST_WAIT, RETRY_RANGE
 from .document import MAX_DOCUMENT_BYTES, METHODS, Document, parse
 from .operations import OperationReader
@@ -77,7 +81,7 @@ class OpenApi(Source):
         return iter(self._service.providers)
 
     def _add(self, tools: Sequence[Tool]) -> None:
-        for tool in tools:
+        for tool in list(map(self._catalog.admit, tools)):
             try:
                 self._catalog.insert(tool)
             except ValueError as error:
@@ -115,6 +119,12 @@ class OpenApi(Source):
                         f"exclude= names {selector!r}, which is neither a tag nor an operationId"
                     ) from None
         reader = OperationReader(document, has_credentials=service.credentials is not None)
+        getters = {each.info.path: each for each in operations if each.info.method == "GET"}
+        schemes = ((document.root.get("components") or {}).get("securitySchemes") or {}).values()
+        token_urls = token_paths(
+            flow for each in schemes if isinstance(each, dict) for flow in (each.get("flows") or {}).values()
+        )
+        secret: dict[str, str] = {}
         picked = selection.pick(operations, excluded, named)
         for name, count in Counter(own["name"] for _, own in picked).items():
             if count > 1:
@@ -124,11 +134,31 @@ class OpenApi(Source):
             defaults = tool_defaults(info.method, info.path, info.name, summary, description)
             options = layered(service.shared, {"tags": tuple(sorted(info.tags)), **own_options})
             try:
-                runner = OperationRunner(service, reader.read(info.method, info.path, each.path_item, each.spec))
+                operation = reader.read(info.method, info.path, each.path_item, each.spec)
+                taken, given = (
+                    Shape([operation.schema], operation.schema["$defs"], {}),
+                    Shape([_plain(operation.output)], {}, {}),
+                )
+                if not options.get("show_secrets") and (why := secret_purpose(info.path, token_urls, taken, given)):
+                    secret[str(operation)] = why
+                    continue
+                update, stored = None, None
+                if info.method == "PUT" and options.pop("merge", True):
+                    if get := getters.get(info.path):
+                        with suppress(*_MALFORMED):
+                            stored = reader.read("GET", info.path, get.path_item, get.spec)
+                    update = Update(operation, operation.schema, reader.returned(get.spec) if get and stored else None)
+                update = update if update and update.applies else None
+                runner = OperationRunner(service, operation, update, stored)
             except _MALFORMED as error:
                 self._leave_out(f"{info.method} {info.path}", error)
             else:  # A wrong option is the application's mistake, and stops its start.
-                yield self._catalog.admit(Tool.of(runner, {**defaults, **options}))
+                if "merge" not in own_options:
+                    options.pop("merge", None)  # It was given for all operations.
+                (tool := Tool.of(runner, with_note({**defaults, **options}, update), is_selected=True)).validate()
+                yield tool
+        self.left_out |= secret
+        report_left_out(secret, "show_secrets=True in options=")
 
     def _operations(self, document: Document) -> Iterator[_Listed]:
         for path, item in document.root["paths"].items():
@@ -208,6 +238,12 @@ class OpenApi(Source):
 
     def _read(self, data: bytes) -> list[Tool]:
         return list(self._tools(Document(parse(data))))
+
+
+def _plain(outline: JsonObject) -> JsonObject:
+    """A response's outline with one type for each field, as `Shape` reads them."""
+    node = map_children(outline, _plain)
+    return {**node, "type": node["type"][0]} if isinstance(node.get("type"), list) else node
 
 
 def _text(value: Any) -> str | None:

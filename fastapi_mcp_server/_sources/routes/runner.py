@@ -1,7 +1,8 @@
 """Running a tool as a request to a route of the app."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 from urllib.parse import quote, unquote, unquote_plus
@@ -14,16 +15,32 @@ from starlette.responses import Response
 
 from ..._call.call import SCOPE_KEY, Call
 from ..._call.identity import STORED_CLAIMS
+from ..._call.responses import ResponseError, detail_of
 from ..._catalog.handler import Runner
-from ..._fastapi import EMPTY, DependencyGraph, GraphContext, Parameter
+from ..._fastapi import EMPTY, APIKeyBase, DependencyGraph, GraphContext, Parameter
 from ..._fastapi.operations import DescribedRoute, RouteInput
 from ..._protocol.codec import JsonObject
+from ..._protocol.errors import ToolError
+from ..._protocol.secrets import credentials_in
 from ..._schema.arguments import Arguments, TypedArguments
 from ..._schema.docstrings import describe
 from ..._schema.json_schema import map_children
-from ..._schema.results import Output
-from ..encoding import as_text, build_body, build_path, build_query, unfit_for_path
-from ..http import FILE_HELP, FORM, MULTIPART, HttpOutput, Input, Operation, is_json
+from ..._schema.repair import Shape
+from ..._schema.results import Json, Output
+from ..encoding import as_text, build_body, build_path, build_query, refuse_empty, unfit_for_path
+from ..http import (
+    FILE_HELP,
+    FORM,
+    MAX_RESULT_CHARS,
+    MULTIPART,
+    VARIABLE,
+    HttpOutput,
+    Input,
+    Operation,
+    is_json,
+    success_in,
+)
+from ..updates import Update
 from .subrequest import SubRequest
 
 _CONNECTION = ("http_version", "scheme", "client", "server", "root_path", "app_root_path", "router")
@@ -39,6 +56,10 @@ class RouteRunner(Runner):
     """`locate` gives the runner for the app that was called, because several apps can share a router and its tools."""
 
     runs_as_subrequest = True
+    checks_output = False
+    max_result_chars = MAX_RESULT_CHARS
+    update: Update | None = None
+    _reader: "RouteRunner | None" = None
 
     def __init__(self, described: DescribedRoute, locate: Callable[[Any], "RouteRunner"]) -> None:
         self.described, self.scopes, self.calls = described, described.scopes, described.calls
@@ -54,17 +75,67 @@ class RouteRunner(Runner):
         for item in described.inputs:
             is_raw = item.place == "body" and not has_fields and not is_json(media_type)
             is_file = item.is_file or (is_raw and item.info.annotation in (bytes, bytes | None))
+            is_empty = item.info.default in ([], (), set()) or item.info.default_factory in (list, set, tuple)
             place: Any = "field" if has_fields and item.place in ("body", "form") else item.place
-            self._inputs[self.operation.add(Input(place, item.name, {}, is_file), spelled)] = item
+            self._inputs[self.operation.add(Input(place, item.name, {}, is_file, is_empty), spelled)] = item
         self.files = self.operation.files
+        keys = (each.model.name.lower().encode() for each in described.calls if isinstance(each, APIKeyBase))
+        self._credential_headers = {b"authorization", b"cookie", b"x-api-key", *keys}
+
+    @cached_property
+    def source(self) -> JsonObject:
+        """The schema of the route's inputs, each under its name."""
+        body = [
+            Annotated[_annotation(item, self.operation.inputs[name]), Body(embed=True)]
+            for name, item in self._inputs.items()
+        ]
+        own = [
+            Parameter(name + _KEY, name, kind, _default(item), None)
+            for (name, item), kind in zip(self._inputs.items(), body, strict=True)
+        ]
+        return TypedArguments(None, own, {}, text=False).source
+
+    @cached_property
+    def returned(self) -> JsonObject:
+        """The schema of the route's response, which is empty if it has no model."""
+        return Json(self.described.response_model).generated if self.described.response_model else {}
+
+    def field_names(self) -> tuple[Shape, Shape]:
+        """What the route takes, and what it returns."""
+        return Shape([self.source], self.source["$defs"], {}), Shape(
+            [self.returned], self.returned.get("$defs", {}), {}
+        )
+
+    def merge_with(self, reader: "RouteRunner | None") -> None:
+        """Make this `PUT` keep what a call leaves out. `reader` is the `GET` at the same path."""
+        if (update := Update(self.operation, self.source, reader.returned if reader else None)).applies:
+            self.update, self._reader = update, reader
 
     def arguments(self, graph: DependencyGraph, context: GraphContext, *, text: bool) -> Arguments:
         own = [
-            Parameter(name + _KEY, name, _annotation(item, self.operation.inputs[name]), _default(item), None)
+            Parameter(
+                name + _KEY,
+                name,
+                _annotation(item, self.operation.inputs[name], self.update is not None),
+                _default(item),
+                None,
+            )
             for name, item in self._inputs.items()
             if not (item.place == "path" and item.name in context.path_names)
         ]
-        return TypedArguments(None, [*own, *graph.parameters], describe(self.described.description or "")[1], text=text)
+        if self.update is not None and self.update.can_read:
+            own = [
+                replace(each, default=Field(default_factory=lambda: None))
+                if self.operation.inputs[each.name].place == "field" and each.default is EMPTY
+                else each
+                for each in own
+            ]
+        documented = describe(self.described.description or "")[1]
+        arguments = TypedArguments(None, [*own, *graph.parameters], documented, text=text)
+        arguments.is_meant = self.operation.is_meant
+        if self.update is not None:
+            arguments.schema = self.update.published(arguments.schema, is_flat=arguments.sole_model_name is not None)
+        return arguments
 
     def output(self, response_model: Any) -> Output:
         if response_model not in (EMPTY, None):
@@ -81,9 +152,37 @@ class RouteRunner(Runner):
         for name, value in request.path_params.items():
             if name in self._inputs and name + _KEY not in values:
                 sent[name] = value
-        return await self._locate(request.app).send(call, sent)
+        here = self._locate(request.app)
+        refuse_empty(here.operation, sent)
+        write = partial(here.send, call)
+        response = await (
+            here.update.send(sent, partial(here.read, call, sent), write) if here.update else write(sent, {})
+        )
+        if (success := success_in(here.operation, response)) is not None:
+            return success
+        if response.status_code in (401, 403) and call.round is not None and call.round.credential_headers:
+            # The route never saw the host's token, so another login cannot help.
+            raise ToolError(f"HTTP {response.status_code}: {detail_of(response)}")
+        raise ResponseError(response)
 
-    async def send(self, call: Call, arguments: JsonObject) -> Response:
+    async def read(self, call: Call, arguments: JsonObject) -> Response | None:
+        """The stored object that a `PUT` with these arguments would replace."""
+        reader = self._reader
+        if reader is None or (call.identity is not None and not reader.scopes.issubset(call.identity.scopes)):
+            return None
+        query = {
+            name: arguments[name] for name, item in self._inputs.items() if item.place == "query" and name in arguments
+        }
+        variables = zip(VARIABLE.findall(reader.operation.path), VARIABLE.findall(self.operation.path), strict=True)
+        response = await reader.send(
+            call, query | {theirs: arguments[ours] for theirs, ours in variables}, {}, is_last=False
+        )
+        call.check()
+        return response
+
+    async def send(
+        self, call: Call, arguments: JsonObject, extra: Mapping[str, str], *, is_last: bool = True
+    ) -> Response:
         """Arguments reach the path, the query and the body, and nothing else."""
         operation, outer = self.operation, call.request.scope
         root = outer.get("root_path", "")
@@ -93,6 +192,10 @@ class RouteRunner(Runner):
             [(k, v) for k, v in outer["headers"] if k not in _DROPPED and not k.startswith(_DROPPED_PREFIXES)]
         )
         headers.append((b"accept", b"application/json, */*;q=0.8"))
+        headers += [(name.encode(), value.encode("latin-1")) for name, value in extra.items()]
+        names = self._credential_headers.union(call.round.credential_headers if call.round else ())
+        if sent := {name.decode(): value.decode("latin-1") for name, value in headers if name in names}:
+            call.secrets += tuple(credentials_in(sent))
         if media_type:
             headers += [(b"content-type", media_type.encode()), (b"content-length", b"%d" % len(body))]
         # What is left belongs to the mounts above the app.
@@ -111,7 +214,7 @@ class RouteRunner(Runner):
             "extensions": {key: value for key, value in (outer.get("extensions") or {}).items() if key == "tls"},
             SCOPE_KEY: call,
         }
-        return await SubRequest(call, self.described, body).run(call.request.app, scope)
+        return await SubRequest(call, self.described, body, is_last=is_last).run(call.request.app, scope)
 
     def _path(self, arguments: JsonObject) -> str:
         texts = {name: as_text(arguments[name]) for name, item in self._inputs.items() if item.place == "path"}
@@ -158,13 +261,23 @@ def _keep(value: Any, validate: Any) -> _Sent:
     return _Sent(value)
 
 
+def _keep_part(value: Any, validate: Any) -> _Sent:
+    """`_keep`, for a part of an object. What the stored rest could mend is left to the route, which gets the whole."""
+    try:
+        return _keep(value, validate)
+    except ValidationError as error:
+        if isinstance(value, dict) and any(isinstance(each["input"], dict | None) for each in error.errors()):
+            return _Sent(value)
+        raise
+
+
 def _default(item: RouteInput) -> Any:
     if item.info.default_factory is not None:
         return Field(default_factory=lambda: None)
     return EMPTY if item.info.default is PydanticUndefined else item.info.default
 
 
-def _annotation(item: RouteInput, sent: Input) -> Any:
+def _annotation(item: RouteInput, sent: Input, is_partial: bool = False) -> Any:
     info = item.info
     if sent.is_file:
         files: Any = list[_File] if item.is_file and item.is_list else _File
@@ -183,7 +296,8 @@ def _annotation(item: RouteInput, sent: Input) -> Any:
         # Only JSON can say "null". Elsewhere it is offered only if leaving the value out means the same.
         kind = Union[tuple(member for member in get_args(kind) if member is not NoneType)]  # noqa: UP007
     embedding = [Body(embed=True)] if item.place == "body" and sent.place == "field" else []
-    return Annotated[kind, *rules, WrapValidator(_keep), Field(**notes), *embedding]
+    keep = _keep_part if is_partial and sent.place in ("field", "body") else _keep
+    return Annotated[kind, *rules, WrapValidator(keep), Field(**notes), *embedding]
 
 
 def _all_optional(schema: JsonObject) -> JsonObject:

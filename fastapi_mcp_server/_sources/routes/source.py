@@ -1,11 +1,12 @@
 """Declaring the selected routes of each app as tools."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+from fastapi.security import OAuth2
 from starlette.applications import Starlette
 from starlette.requests import Request
 
@@ -14,13 +15,15 @@ from ..._catalog.handler import CatalogItem, Predicate, prefix_errors
 from ..._catalog.options import checked, layered
 from ..._catalog.tool import Tool
 from ..._fastapi import Function, GraphContext, build_graph, name_of
-from ..._fastapi.operations import describe_route
+from ..._fastapi.operations import dependencies_of, describe_route
 from ..._fastapi.subrequests import install_gate
 from ..._protocol.errors import ToolError
 from ..._schema.docstrings import describe
 from ..._transport.endpoint import EntryRoute
 from ..http import tool_defaults
+from ..secret_routes import report_left_out, secret_purpose, token_paths
 from ..selection import NoMatch, Selection
+from ..updates import same_address, with_note
 from .matching import ByFunction, Candidate, candidates_in, select
 from .runner import RouteRunner
 
@@ -48,6 +51,7 @@ class Routes(Source):
     def __init__(self, server: Server) -> None:
         self._catalog = server.catalog
         self._choosers: list[Chooser] = []
+        self._reported: set[str] = set()
         self._tools: dict[str, tuple[Chooser, Tool]] = {}
         """All that were declared, so that one that the application has removed does not come back."""
         self._apps: WeakKeyDictionary[Starlette, dict[str, RouteRunner]] = WeakKeyDictionary()
@@ -90,6 +94,8 @@ class Routes(Source):
         runners = self._apps.setdefault(app, {})
         candidates = candidates_in(app)
         guards = set(self._guards(candidates))
+        token_urls = _token_urls(candidates, guards)
+        secret: dict[str, str] = {}
         problems: list[Exception] = []
         for name, wanted in self._wanted(candidates, required, problems).items():
             route, known = wanted.candidate.route, runners.get(name)
@@ -97,15 +103,23 @@ class Routes(Source):
                 continue
             try:
                 with prefix_errors(f"{wanted.candidate} cannot be exposed"):
-                    described = describe_route(route, wanted.candidate.method, guards, lambda each: describe(each)[1])
-                    runner = RouteRunner(described, partial(self._locate, name))
-                    self._declare(wanted, runner)
+                    runner = self._runner(wanted.candidate, guards, name)
+                    options = dict(wanted.options)
+                    if wanted.candidate.method == "PUT" and options.pop("merge", True):
+                        runner.merge_with(self._reader(wanted.candidate, candidates, guards))
+                    is_unasked = isinstance(wanted.chooser, Selection) and not options.get("show_secrets")
+                    if why := is_unasked and secret_purpose(runner.operation.path, token_urls, *runner.field_names()):
+                        secret[str(wanted.candidate)] = why
+                        continue
+                    self._declare(wanted._replace(options=options), runner)
             except (TypeError, ValueError) as error:
                 problems.append(error)
                 continue
             runners[name] = runner
             for passed in route.apps:
                 install_gate(passed)
+        report_left_out({route: why for route, why in secret.items() if route not in self._reported}, "mcp.expose")
+        self._reported.update(secret)
         has_route = Predicate.of(self._has_route) if len(self._apps) > 1 else None
         for name, (_, tool) in self._tools.items():
             if has_route and has_route not in tool.predicates and any(name not in each for each in self._apps.values()):
@@ -114,6 +128,19 @@ class Routes(Source):
             raise (TypeError if isinstance(problems[0], TypeError) else ValueError)("\n".join(map(str, problems)))
         if problems:
             raise problems[0]
+
+    def _runner(self, candidate: Candidate, guards: Collection[Function], name: str) -> RouteRunner:
+        described = describe_route(candidate.route, candidate.method, guards, lambda each: describe(each)[1])
+        return RouteRunner(described, partial(self._locate, name))
+
+    def _reader(
+        self, put: Candidate, candidates: Sequence[Candidate], guards: Collection[Function]
+    ) -> RouteRunner | None:
+        for each in candidates:
+            if each.method == "GET" and each.is_rest and same_address(each.route.path_format, put.route.path_format):
+                with suppress(TypeError):  # An event stream.
+                    return self._runner(each, guards, "")
+        return None
 
     def _guards(self, candidates: Sequence[Candidate]) -> Iterator[Function]:
         """The dependencies of this router's endpoints in the app."""
@@ -180,7 +207,8 @@ class Routes(Source):
         info, route, name = wanted.candidate.info, runner.described, wanted.options["name"]
         text = describe(route.description or "", runner.operation.inputs)[0]
         defaults = tool_defaults(info.method, info.path, info.name, route.summary, text)
-        tool = self._catalog.admit(Tool.of(runner, {**defaults, "tags": route.tags, **wanted.options}))
+        options = with_note({**defaults, "tags": route.tags, **wanted.options}, runner.update)
+        tool = self._catalog.admit(Tool.of(runner, options, is_selected=isinstance(wanted.chooser, Selection)))
         if name in self._tools and not self._supersedes(wanted):
             if _published(self._tools[name][1]) != _published(tool):
                 raise ValueError(
@@ -204,6 +232,12 @@ class Routes(Source):
         return item.name in self._apps.get(request.app, {})
 
 
+def _token_urls(candidates: Sequence[Candidate], guards: Collection[Function]) -> set[str]:
+    calls = [*guards, *(call for each in candidates if each.is_rest for call in dependencies_of(each.route.context))]
+    schemes = {id(call): call for call in calls if isinstance(call, OAuth2)}.values()
+    return token_paths(flow for each in schemes for flow in each.model.model_dump()["flows"].values())
+
+
 def _published(tool: Tool) -> Any:
     assert isinstance(tool.runner, RouteRunner)
-    return tool.runner.operation.inputs, tool.base.arguments.schema, tool.output.schema, tool.base.graph.scopes
+    return tool.runner.operation.inputs, tool.base.arguments.schema, tool.runner.returned, tool.base.graph.scopes

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import anyio
-from fastapi.exceptions import RequestValidationError
+from fastapi.exceptions import FastAPIError, RequestValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -16,11 +16,12 @@ from ..._call.call import Call
 from ..._call.cancelation import Canceled
 from ..._call.interruptions import as_exception, unwrap
 from ..._call.question_state import RoundEnded
-from ..._call.responses import ResponseError, capture, too_large
+from ..._call.responses import capture, too_large
 from ..._call.threads import extra_thread
 from ..._fastapi.apps import mount_prefix, start_no_more_spans
 from ..._fastapi.operations import DescribedRoute
 from ..._fastapi.subrequests import GATE_KEY, RoutedScope, WatchedScope, late_error, with_hidden_url
+from ..._log import logger
 from ..._protocol.errors import McpError, ToolError
 from ..._schema.results import InvalidResult
 
@@ -28,26 +29,19 @@ from ..._schema.results import InvalidResult
 _STATUS: dict[type[Exception], int] = {Canceled: 499, RoundEnded: 428, ToolError: 400, McpError: 400}
 # Any other error can come from FastAPI's encoding of what the route returned, after the route has done its work.
 _REFUSALS = (HTTPException, RequestValidationError, ToolError, McpError)
-_MIN_TOKEN_LENGTH = 16  # A shorter one could be an ordinary word of the response.
-
-
-def _own_token(call: Call, scope: Scope) -> bytes | None:
-    """The token that the login's `credential=` has put in the request. A route for the current user may repeat it."""
-    if call.round is None or b"authorization" not in call.round.credential_headers:
-        return None
-    token: bytes = dict(scope["headers"]).get(b"authorization", b"").rpartition(b" ")[2]
-    return token if len(token) >= _MIN_TOKEN_LENGTH else None
 
 
 class SubRequest:
-    def __init__(self, call: Call, route: DescribedRoute, body: bytes) -> None:
+    def __init__(self, call: Call, route: DescribedRoute, body: bytes, *, is_last: bool = True) -> None:
+        self._is_last = is_last
+        """False for the read that comes before a write."""
         self._call = call
         self._route = route
         self._body: bytes | None = body
         self._done = asyncio.Event()
         self._failure: BaseException | None = None
         """The error that the call must end with, even if a dependency or middleware catches it."""
-        self._reached = self._started = self._answered = False
+        self._reached = self._started = self._answered = self._background_failed = False
         self._depth = 0
         """How many mounts the request has passed."""
         self._size = 0
@@ -57,7 +51,6 @@ class SubRequest:
         """Send the request. Waits until the app returns, because dependencies commit after the response is sent."""
         call = self._call
         call.cancelation.only_timeout = False
-        token = _own_token(call, scope)
         scope[GATE_KEY] = partial(self._enter, 0)
         hiding = with_hidden_url(app, mount_prefix(call.scope), self._route.path)
         try:
@@ -68,16 +61,12 @@ class SubRequest:
                 raise
         finally:
             self._done.set()
-            if self._answered and self._failure is None:
+            if self._answered and self._failure is None and self._is_last:
                 # Too late to stop anything: the work is done, and the caller must not be told otherwise.
                 call.cancelation.reason, call.cancelation.only_timeout = None, True
                 call.cancelation.set_timeout(call.cancelation.timeout, call.cancelation.timeout_setting)
         if self._failure is not None:
             raise self._failure
-        if token is not None:
-            response.body = bytes(response.body).replace(token, b"[hidden]")
-        if not 200 <= response.status_code < 300:
-            raise ResponseError(response)
         return response
 
     async def _receive(self) -> Message:
@@ -127,6 +116,8 @@ class SubRequest:
             except BaseException as raised:
                 error = self._as_exception(raised)
                 error = self._failure or unwrap(late_error(error) if self._started else error)
+                if self._background_failed and isinstance(error, FastAPIError):
+                    return  # FastAPI notices that the task's error did not reach it.
                 expected = isinstance(error, tuple(_STATUS))
                 if expected or (self._started and isinstance(error, Exception)):
                     self._failure = error
@@ -195,7 +186,7 @@ class SubRequest:
         self._reached = True
 
     async def returned(self, error: BaseException | None) -> BaseException | None:
-        if not isinstance(error, _REFUSALS):
+        if self._is_last and not isinstance(error, _REFUSALS):
             self._call.note_effect()
         if error is None:
             self._protect()
@@ -208,6 +199,11 @@ class SubRequest:
 
     async def responded(self, error: BaseException | None) -> BaseException | None:
         self._protect()
+        if self._answered and isinstance(error, Exception) and self._failure is None:
+            # The caller is about to hear of the route's success, so its dependencies must commit.
+            logger.error("A background task failed.", exc_info=error)
+            self._background_failed = True
+            return None
         if error is None or self._answered:
             return error
         error = self._as_exception(error)
