@@ -75,6 +75,7 @@ class Runtime(ABC, Generic[C]):
     load_uploads: Callable[[C, Tool, JsonObject], Awaitable[JsonObject]] | None = None
     trim: Callable[[C, Tool, ToolOutput], Awaitable[ToolOutput]] | None = None
     translate: Callable[[C, Sequence[bytes]], Awaitable[Mapping[bytes, bytes] | None]] | None = None
+    more_instructions: Callable[[C], Awaitable[list[str]]] | None = None
     sanitizer: Callable[..., Any] | None = None
 
     def __init__(self, settings: Settings, catalog: Catalog, bus: Bus) -> None:

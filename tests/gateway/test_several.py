@@ -82,6 +82,17 @@ async def test_a_server_that_the_caller_may_not_use_is_no_rival(twins):
         assert (await client.read_resource("via-north+report://latest")).error["code"] == 403
 
 
+@pytest.mark.parametrize("version", ["2025-06-18", "2026-07-28"])
+async def test_the_instructions_of_the_servers_that_the_caller_sees_cross(twins, version):
+    mcp = McpRouter(instructions="Be brief.")
+    mcp.include_server(twins[0], visible=lambda: False)
+    mcp.include_server(twins[1])
+    async with AsyncMcpTestClient(app_of(mcp), protocol_version=version) as client:
+        assert (await client.discover()).result["instructions"] == (
+            "Be brief.\n\nFrom the server 'south', whose tools' names here begin with south__:\nCount in the south."
+        )
+
+
 @pytest.fixture(scope="module")
 def old():
     """A 2025 server with sessions and a stream. Its tools answer with the refusal that they are named for."""

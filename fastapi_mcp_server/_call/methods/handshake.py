@@ -39,6 +39,8 @@ async def _introduction(call: Call) -> tuple[JsonObject, str | None, bool]:
         call, {**call.endpoint.info, "instructions": call.server.settings.instructions}
     )
     instructions = fields.pop("instructions")
+    if call.server.more_instructions is not None:
+        instructions = "\n\n".join(filter(None, [instructions, *await call.server.more_instructions(call)])) or None
     return fields, instructions, worked
 
 
@@ -50,7 +52,7 @@ async def discover(call: Call) -> Result:
         instructions=instructions,
     )
     result = Result.of(fields, {SERVER_INFO: info})
-    result.members += hint(call, personal=False, reusable=reusable)
+    result.members += hint(call, personal=call.server.more_instructions is not None, reusable=reusable)
     return result
 
 

@@ -233,6 +233,7 @@ class Gateway(Source):
                 raise ValueError("another has the same id")
             self._included.append(included := IncludedServer(server, config, self._leads_to, *settings))
         server.use(self)
+        server.more_instructions = self._instructions
         server.catalog.changed(included.unreachable["tool"])
 
     def handlers(self) -> Iterator[Handler]:
@@ -254,7 +255,7 @@ class Gateway(Source):
         for included in self._included:
             await included.pool.close()
 
-    async def instructions(self, call: Call) -> list[str]:
+    async def _instructions(self, call: Call) -> list[str]:
         """Those of each server of which the caller can see anything."""
         found = []
         for included, session in (await self._sessions(call, self._included))[0].items():
