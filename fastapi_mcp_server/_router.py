@@ -398,6 +398,7 @@ class McpRouter(Registry, RootRouter):
         /,
         *,
         base_url: str | None = None,
+        servers: Sequence[str] | Mapping[str, str] = (),
         prefix: str = "",
         tags: Sequence[str | Enum] | None = None,
         where: Callable[[RouteInfo], object] | None = None,
@@ -417,8 +418,9 @@ class McpRouter(Registry, RootRouter):
         Returns why each operation that cannot be a tool is left out, by its method and path. That is also logged.
 
         Args:
-            document: OpenAPI 3.0 or 3.1, as a dict, the path of a JSON or YAML file, or a URL.
+            document: Swagger 2.0 or OpenAPI 3, as a dict, the path of a JSON or YAML file, or a URL.
             base_url: Where the service is. Default: the document's first server.
+            servers: Other servers of the document that may get requests and credentials. A dict says where each is.
             prefix: Goes before each tool's name.
             tags: Only operations that have one of these tags.
             where: Only operations for which this function is true.
@@ -429,6 +431,7 @@ class McpRouter(Registry, RootRouter):
         """
         for module in (f"{__package__}.client", "jsonschema_rs", "yaml"):
             import_extra(module, "client", "mcp.expose_openapi")
+        from ._sources.openapi.servers import Servers
         from ._sources.openapi.service import Service
         from ._sources.openapi.source import OpenApi
 
@@ -436,7 +439,8 @@ class McpRouter(Registry, RootRouter):
             what="mcp.expose_openapi", tags=tags, where=where, exclude=exclude, prefix=prefix, options=options
         )
         with prefix_errors("mcp.expose_openapi"):
-            source = OpenApi(self._server, Service(self._server, base_url, prefix, credentials, shared), selection)
+            places = Servers(base_url, servers, has_credentials=credentials is not None)
+            source = OpenApi(self._server, Service(self._server, prefix, credentials, shared), places, selection)
         source.load(document)
         self._server.use(source)
         self._expect_many_tools()

@@ -17,7 +17,7 @@ from starlette.responses import Response
 from .._catalog.tool import Tool
 from .._protocol.content import Text, as_block
 from .._protocol.errors import McpError, ToolError
-from .._protocol.shaping import ToolOutput, text_of
+from .._protocol.shaping import LINKS, ToolOutput, text_of
 from .._schema.reshaping import as_sent
 from .background import forget
 from .call import SCOPE_KEY, Call, Children, Delivery, Outcome
@@ -182,6 +182,6 @@ def _plain_value(child: Call, outcome: Outcome) -> Any:
         raise ToolError(f"{name} failed: {said}")
     if output.structured is not None:
         value = from_json(output.structured)
-        return value["result"] if output.is_wrapped and list(value) == ["result"] else value
+        return value["result"] if output.is_wrapped and value.keys() - {LINKS} == {"result"} else value
     blocks = [block.text if isinstance(block, Text) else block for block in map(as_block, output.blocks)]
     return blocks[0] if len(blocks) == 1 else blocks or None

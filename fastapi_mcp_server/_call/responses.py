@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 from starlette.background import BackgroundTasks
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope
 
@@ -17,6 +19,8 @@ from .call import Call
 from .threads import extra_thread
 
 _MAX_DETAIL = 8192
+_LINK, _RELATION = re.compile(r"<([^<>]*)>([^<]*)"), re.compile(r'\brel\s*=\s*("[^"]*"|\w+)')
+_PAGES = ("next", "prev", "previous", "first", "last")
 _TEXT_TYPES = ("application/json", "application/xml", "application/x-ndjson", "application/jsonl", "application/yaml")
 
 
@@ -97,7 +101,15 @@ def _body_of(response: Response) -> ResponseBody:
     elif not kind and b"\0" not in response.body:
         with suppress(UnicodeError):
             data = bytes(response.body).decode()
-    return ResponseBody(ATTACHMENT, data, mime_type=kind or None)
+    return ResponseBody(ATTACHMENT, data, mime_type=kind or None, links=_links(response.headers))
+
+
+def _links(headers: Headers) -> dict[str, str]:
+    links = {"location": headers["location"]} if "location" in headers else {}
+    for url, parameters in _LINK.findall(",".join(headers.getlist("link"))):
+        relations = _RELATION.search(parameters.lower())
+        links |= {name: url for name in _PAGES if relations and name in relations[1].strip('"').split()}
+    return {name: url for name, url in links.items() if len(url) <= _MAX_DETAIL}
 
 
 def detail_of(response: Response) -> str:

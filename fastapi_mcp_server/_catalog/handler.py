@@ -43,6 +43,12 @@ def prefix_errors(what: str) -> Iterator[None]:
         raise kind(f"{what}: {str(error).rstrip('.')}.") from error.__cause__
 
 
+@lru_cache(maxsize=2)
+def _no_arguments(text: bool) -> Arguments:
+    """Shared, because building a validator for each would be a third of the time to load a large document."""
+    return TypedArguments(None, (), {}, text=text)
+
+
 class Runner:
     """Does the work of a handler. Each source of tools has its own kind, and everything else is the same for all."""
 
@@ -68,6 +74,8 @@ class Runner:
 
     def arguments(self, graph: DependencyGraph, context: GraphContext, *, text: bool) -> Arguments:
         """What the runner and the dependencies in `graph` take. With `text`, every value arrives as a string."""
+        if self.function is None and not graph.parameters:
+            return _no_arguments(text)
         documented = describe(self.function)[1] if self.function else {}
         return TypedArguments(self.function, graph.parameters, documented, text=text)
 

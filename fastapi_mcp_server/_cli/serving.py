@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 from fastapi import FastAPI
@@ -163,6 +163,7 @@ def gateway(
     port: Port = 8000,
     prefix: Annotated[str | None, typer.Option(help="Goes before each name, in place of a server's id.")] = None,
     base_url: Annotated[str | None, typer.Option(help="OpenAPI: where the service is.")] = None,
+    server: Annotated[list[str] | None, typer.Option(help="OpenAPI: another server that may get requests.")] = None,
     tag: Annotated[list[str] | None, typer.Option(help="OpenAPI: offer only operations with such a tag.")] = None,
     exclude: Annotated[list[str] | None, typer.Option(help="OpenAPI: a tag or operationId to leave out.")] = None,
     write: Annotated[bool, typer.Option("--write", help="OpenAPI: also offer operations that change data.")] = False,
@@ -176,19 +177,22 @@ def gateway(
     logging.basicConfig(format="%(levelname)s: %(message)s")
     mcp = McpRouter(name="gateway", subscriptions=True)
     try:
-        if (document := _document(source)) is not None:
+        if _is_openapi(source):
             headers = collect_headers(header)
             mcp.expose_openapi(
-                document,
+                source,
                 base_url=base_url,
+                servers=server or (),
                 prefix=prefix or "",
                 tags=tag or None,
                 where=lambda route: write or route.method in SAFE_METHODS,
                 exclude=exclude or (),
                 credentials=(lambda: headers) if headers else None,
             )
-        elif base_url or tag or exclude or header or write:
-            raise ValueError("--base-url, --tag, --exclude, --write and --header apply only to an OpenAPI document.")
+        elif base_url or server or tag or exclude or header or write:
+            raise ValueError(
+                "--base-url, --server, --tag, --exclude, --write and --header apply only to an OpenAPI document."
+            )
         else:
             _include_servers(mcp, source, prefix)
     except (OSError, TypeError, ValueError) as error:
@@ -205,18 +209,18 @@ def gateway(
     return uvicorn.run(app, host=host, port=port)
 
 
-def _document(source: str) -> Any:
-    """What `expose_openapi` takes, or None if the source is a host's configuration."""
+def _is_openapi(source: str) -> bool:
+    """False for a host's configuration."""
     from .._sources.openapi.document import parse
 
     if source.lower().startswith(("http://", "https://")):
-        return source
+        return True
     data = Path(source).read_bytes()
     try:
         content = parse(data)
     except ValueError:
-        return source if b'"paths"' in data or b"\npaths:" in data else None  # That format's reader reports it.
-    return content if isinstance(content, dict) and content.keys() & {"openapi", "swagger"} else None
+        return b'"paths"' in data or b"\npaths:" in data  # That format's reader reports it.
+    return isinstance(content, dict) and bool(content.keys() & {"openapi", "swagger"})
 
 
 def _include_servers(mcp: McpRouter, file: str, prefix: str | None) -> None:

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ConfigDict, Json, create_model
 from pydantic.fields import FieldInfo
 from starlette.convertors import FloatConvertor, IntegerConvertor
 from starlette.datastructures import UploadFile
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, RedirectResponse
 from starlette.routing import compile_path
 
 from .app_routes import AppRoute
@@ -76,6 +76,8 @@ class DescribedRoute:
     response_model: Any
     """The route's response model, or None if the JSON that the route sends may differ from it."""
     omits_fields: bool
+    redirects: frozenset[int]
+    """The redirects that its status code, its response class, its return annotation or `responses=` declare."""
 
 
 def describe_route(
@@ -93,6 +95,9 @@ def describe_route(
     bodies = [field for node in nodes for field in node.body_params]
     reshaped = context.response_model_include is not None or context.response_model_exclude
     described = issubclass(response_class, JSONResponse) and context.response_model_by_alias and not reshaped
+    returned = str(getattr(context.endpoint, "__annotations__", {}).get("return"))
+    is_redirect = issubclass(response_class, RedirectResponse) or RedirectResponse.__name__ in returned
+    statuses = {str(each).upper() for each in (int(context.status_code or 200), *context.responses)}
     pattern, convertors = context.path_regex, context.param_convertors
     if found.mounts:
         pattern, _, convertors = compile_path(found.path)
@@ -113,6 +118,7 @@ def describe_route(
         calls=frozenset(dependencies_of(context)),
         response_model=context.response_model if described else None,
         omits_fields=any(getattr(context, f"response_model_exclude_{what}") for what in ("unset", "defaults", "none")),
+        redirects=frozenset(each for each in range(300, 309) if is_redirect or {str(each), "3XX"} & statuses),
     )
 
 

@@ -77,6 +77,10 @@ def resource_entry(link: ResourceLink, version: V) -> JsonObject:
     return shape("resource", {key: value for key, value in link._wire().items() if key != "type"}, version)
 
 
+LINKS = "_http"
+"""The key of a result's `Location` and `Link` URLs. They are inside the data, because some hosts show nothing else."""
+
+
 class ToolOutput(NamedTuple):
     """A tool's result, checked but not yet fitted to a revision."""
 

@@ -5,9 +5,9 @@ import math
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, KeysView, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, KeysView, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from types import GenericAlias, NoneType, UnionType
 from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
@@ -44,8 +44,12 @@ class InvalidResult(Exception):
     """A handler's return value cannot be sent. The message never quotes the value, so clients may see it."""
 
 
+@dataclass(frozen=True)
 class ResponseBody(EmbeddedResource):
     """The body of a Starlette `Response` that a handler returned."""
+
+    links: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    """The URLs in its `Location` header, and those of other pages in its `Link` header."""
 
 
 class Json:

@@ -4,7 +4,8 @@ import base64
 import re
 import secrets
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -15,7 +16,13 @@ from .._schema.arguments import InvalidArguments
 from .._schema.repair import added_by_host
 from .http import FORM, MULTIPART, VARIABLE, Input, Operation, is_json
 
-_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C"}
+SLASHES = "x-slashes"
+"""In a path parameter's `spec`: how a slash in its value is sent. Without it, such a value is refused."""
+ANY_VALUE = "x-any-value"
+"""In a form field's `spec`: its schema has no type, so a list is one JSON value and not several values."""
+
+_BINARY = "application/octet-stream"
+_DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[^;,]*)*);base64,", re.ASCII)
 
 
@@ -43,21 +50,32 @@ def _members(value: Any, *, explode: bool) -> list[str]:
     return [_escape(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
 
 
-def _segment(item: Input, value: Any) -> str:
+def _is_json(operation: Operation, item: Input, value: Any) -> bool:
+    """Whether a parameter or a form field is sent as JSON text, in place of a style."""
+    kinds = [*item.spec.get("content", ()), item.spec.get("contentType", "")]
+    if is_json(kinds[0].partition(";")[0]):
+        return True
+    has_style = item.place != "field" or not item.spec.keys().isdisjoint(("style", "explode", "allowReserved"))
+    if isinstance(value, dict):
+        return "content" in item.spec or (operation.is_fastapi and item.place != "path") or not has_style
+    return isinstance(value, list) and ("content" in item.spec or (item.spec.get(ANY_VALUE, False) and not has_style))
+
+
+def _segment(operation: Operation, item: Input, value: Any) -> str:
     style, explode = item.spec.get("style", "simple"), item.spec.get("explode") is True
-    pieces = [_escape(dump(value).decode())] if "content" in item.spec else _members(value, explode=explode)
+    pieces = [_escape(dump(value).decode())] if _is_json(operation, item, value) else _members(value, explode=explode)
     if style == "label":
         return "." + ("." if explode else ",").join(pieces)
     if style == "matrix":
         start = ";" if explode and isinstance(value, dict) else f";{_escape(item.name)}="
         return start + (start if explode else ",").join(pieces)
-    return ",".join(pieces)
+    return ",".join(pieces).replace("%2F", item.spec.get(SLASHES) or "%2F")
 
 
 def build_path(operation: Operation, arguments: JsonObject) -> str:
     """Escaping is not enough for a slash: many servers unescape a path before they choose its route."""
     names = {item.name: name for name, item in operation.inputs.items() if item.place == "path"}
-    texts = {key: _segment(operation.inputs[name], arguments[name]) for key, name in names.items()}
+    texts = {key: _segment(operation, operation.inputs[name], arguments[name]) for key, name in names.items()}
     segments = []
     for template in operation.path.split("/"):
         segments.append(segment := VARIABLE.sub(lambda variable: texts[variable[1]], template))
@@ -69,12 +87,12 @@ def build_path(operation: Operation, arguments: JsonObject) -> str:
             climbs = any(
                 part.partition(";")[0] in (".", "..") for part in (parts if len(parts) > 1 else [unquote(segment)])
             )
-            if (
-                climbs
-                or "\0" in text
-                or text.startswith("/")
-                or not (operation.is_fastapi or (text and len(parts) == 1))
-            ):
+            slashes = operation.inputs[name].spec.get(SLASHES)
+            is_whole = all(parts) and (len(parts) == 1 or (slashes and "\\" not in text))
+            is_root = (
+                not text and slashes == "/" and operation.method == "GET" and operation.path.endswith(f"/{{{key}}}")
+            )
+            if climbs or "\0" in text or text.startswith("/") or not (operation.is_fastapi or is_whole or is_root):
                 raise unfit_for_path([name], arguments)
     return "/".join(segments)
 
@@ -83,19 +101,34 @@ def unfit_for_path(names: Iterable[str], arguments: JsonObject) -> InvalidArgume
     return InvalidArguments(f"{n}: cannot be part of this path (got {errors.quote(arguments[n])})" for n in names)
 
 
-def _pairs(operation: Operation, name: str, value: Any, spec: JsonObject) -> Iterator[str]:
+def build_headers(operation: Operation, arguments: JsonObject) -> dict[str, str]:
+    headers = {}
+    for name, item in operation.inputs.items():
+        if item.place == "header" and arguments.get(name) is not None:
+            headers[item.name] = text = unquote(_segment(operation, item, arguments[name]))
+            if not (text.isascii() and text.isprintable()) or text != text.strip():
+                raise InvalidArguments([f"{name}: a header is one line of ASCII text, with no space at either end"])
+    return headers
+
+
+def _pairs(operation: Operation, item: Input, value: Any, name: str | None = None) -> Iterator[str]:
     """The `name=value` pairs of one query parameter or form field."""
-    style = spec.get("style", "form")
-    explode = spec.get("explode", style == "form")
+    name, style = name or item.name, item.spec.get("style", "form")
+    explode = item.spec.get("explode", style == "form")
     if value is None:
         return
-    if "content" in spec or is_json(spec.get("contentType", "")) or (operation.is_fastapi and isinstance(value, dict)):
+    if _is_json(operation, item, value):
         yield f"{_escape(name)}={_escape(dump(value).decode())}"
     elif style == "deepObject" and isinstance(value, dict | list):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _pairs(operation, f"{name}[{key}]", member, spec)
+            if member in ([], {}):
+                raise InvalidArguments([f"{name}[{key}]: an empty value cannot be sent"])
+            yield from _pairs(operation, item, member, f"{name}[{key}]")
     elif not explode:
-        yield f"{_escape(name)}={_DELIMITERS.get(style, ',').join(_members(value, explode=False))}"
+        pieces, delimiter = _members(value, explode=False), _DELIMITERS.get(style, ",")
+        if style in _DELIMITERS and isinstance(value, list) and any(delimiter in piece for piece in pieces):
+            raise InvalidArguments([f"{name}: {unquote(delimiter)!r} separates the items, so none can hold it"])
+        yield f"{_escape(name)}={delimiter.join(pieces)}"
     elif isinstance(value, dict):
         yield from _members(value, explode=True)
     else:
@@ -109,7 +142,7 @@ def _own_pairs(operation: Operation, item: Input, value: Any) -> Iterator[str]:
         if isinstance(value, dict)
         else ()
     )
-    for pair in _pairs(operation, item.name, value, item.spec):
+    for pair in _pairs(operation, item, value):
         if (key := pair.partition("=")[0]) in others and key != _escape(item.name):
             raise InvalidArguments([f"{item.name}: cannot hold the key {unquote(key)!r}"])
         yield pair
@@ -121,12 +154,7 @@ def refuse_empty(operation: Operation, arguments: JsonObject) -> None:
     for name, value in arguments.items():
         if isinstance(value, list | dict) and (item := operation.inputs.get(name)) and item.place in places:
             is_empty = all(each is None for each in (value.values() if isinstance(value, dict) else value))
-            as_json = (
-                "content" in item.spec
-                or is_json(item.spec.get("contentType", ""))
-                or (isinstance(value, dict) and (operation.is_fastapi or operation.media_type == MULTIPART))
-            )
-            if is_empty and not (as_json or item.has_empty_default):
+            if is_empty and not (_is_json(operation, item, value) or item.has_empty_default):
                 raise InvalidArguments(
                     [f"{name}: an empty value cannot be sent, and leaving it out may mean all. Nothing was run"]
                 )
@@ -157,29 +185,61 @@ def build_body(operation: Operation, arguments: JsonObject) -> tuple[str, bytes]
         elif item is not None and item.place == "field":
             fields.append((item, value))
         elif item is not None and item.place == "body":
-            if item.is_file or (isinstance(value, str) and not is_json(kind) and kind not in (FORM, MULTIPART)):
-                return kind, _file(name, value).data if item.is_file else value.encode()
+            if item.is_file:
+                upload = _as_declared(item, _file(name, value))
+                return upload.media_type if "contentType" in item.spec else kind, upload.data
+            if isinstance(value, str) and not is_json(kind) and kind not in (FORM, MULTIPART):
+                try:
+                    return kind, value.encode(item.spec.get("charset", "utf-8"))
+                except UnicodeEncodeError as error:
+                    raise InvalidArguments([f"{name}: the service takes only text in {error.encoding}"]) from None
             if kind not in (FORM, MULTIPART):
                 return json_kind, dump(value)
             if not isinstance(value, dict):
                 raise InvalidArguments([f"{name}: a form must be an object"])
-            fields, has_body = [(Input("field", key), member) for key, member in value.items()], True
+            encodings, has_body = item.spec.get("encoding", {}), True
+            fields += [(Input("field", key, encodings.get(key, {})), member) for key, member in value.items()]
     if not (kind and (fields or has_body)):
         return "", b""
     if kind == FORM:
         pairs = (pair for item, value in fields for pair in _own_pairs(operation, item, value))
         return kind, "&".join(pairs).encode()
     if kind == MULTIPART:
-        return _multipart(_parts(fields))
+        # Box wants its attributes before the file, and S3 ignores what follows one.
+        order = {id(item): index for index, item in enumerate(operation.inputs.values())}
+        return _multipart(_parts(operation, sorted(fields, key=lambda field: order.get(id(field[0]), -1))))
     return json_kind, dump({item.name: value for item, value in fields})
 
 
-def _parts(fields: Iterable[tuple[Input, Any]]) -> Iterator[tuple[str, str | Upload]]:
+def _parts(operation: Operation, fields: Iterable[tuple[Input, Any]]) -> Iterator[tuple[str, str, str | Upload]]:
+    """Each part's name, its media type unless that is plain text, and its content."""
     for item, value in fields:
-        is_repeated = isinstance(value, list) and not is_json(item.spec.get("contentType", ""))
+        if not item.is_file and not item.spec.keys().isdisjoint(("style", "explode")):
+            pairs = (pair.partition("=") for pair in _pairs(operation, item, value))
+            yield from ((unquote(name), "", unquote(text)) for name, _, text in pairs)
+            continue
+        declared = item.spec.get("contentType", "").partition(",")[0]
+        is_repeated = isinstance(value, list) and (item.is_file or not _is_json(operation, item, value))
         for each in value if is_repeated else [value]:
-            if each is not None:
-                yield item.name, _file(item.name, each) if item.is_file and isinstance(each, str) else as_text(each)
+            if item.is_file and isinstance(each, str):
+                upload = _as_declared(item, _file(item.name, each))
+                yield item.name, upload.media_type, upload
+            elif isinstance(each, dict | list):
+                yield item.name, declared if "json" in declared else "application/json", as_text(each)
+            elif each is not None:
+                yield item.name, "" if "*" in declared else declared, as_text(each)
+
+
+def _as_declared(item: Input, upload: Upload) -> Upload:
+    """The file with a media type that the document allows."""
+    declared = [kind.strip() for kind in item.spec.get("contentType", "*/*").split(",")]
+    if any(fnmatchcase(upload.media_type.lower(), kind.partition(";")[0].lower()) for kind in declared):
+        return upload
+    if _BINARY in declared or (upload.media_type == _BINARY and len(declared) == 1 and "*" not in declared[0]):
+        return replace(upload, media_type=_BINARY if _BINARY in declared else declared[0])
+    raise InvalidArguments(
+        [f"{item.name}: begin the file with data:<type>;base64, and a type of {', '.join(declared)}"]
+    )
 
 
 def _file(argument: str, text: str) -> Upload:
@@ -189,16 +249,17 @@ def _file(argument: str, text: str) -> Upload:
     except ValueError:
         raise InvalidArguments([f"{argument}: a file must be base64"]) from None
     name = re.search(r";name=([^;]+)", header[2]) if header else None
-    return Upload(data, (header and header[1]) or "application/octet-stream", unquote(name[1]) if name else None)
+    return Upload(data, (header and header[1]) or _BINARY, unquote(name[1]) if name else None)
 
 
-def _multipart(fields: Iterable[tuple[str, str | Upload]]) -> tuple[str, bytes]:
+def _multipart(fields: Iterable[tuple[str, str, str | Upload]]) -> tuple[str, bytes]:
     boundary = secrets.token_hex(16)
     parts = []
-    for name, value in fields:
+    for name, media_type, value in fields:
         head = f'--{boundary}\r\nContent-Disposition: form-data; name="{_quoted(name)}"'
         if isinstance(value, Upload):
-            head += f'; filename="{_quoted(_file_name(value) or name)}"\r\nContent-Type: {value.media_type}'
+            head += f'; filename="{_quoted(_file_name(value) or name)}"'
+        head += f"\r\nContent-Type: {' '.join(media_type.split())}" if media_type else ""
         parts += [head.encode(), b"\r\n\r\n", value.data if isinstance(value, Upload) else value.encode(), b"\r\n"]
     return f"multipart/form-data; boundary={boundary}", b"".join([*parts, f"--{boundary}--\r\n".encode()])
 

@@ -1,7 +1,7 @@
 """An HTTP operation, whether a route of the app or another service's: its defaults as a tool, and its results."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from .._call.errors import Unconfirmed
 from .._call.responses import detail_of
 from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
-from .._protocol.shaping import ToolOutput
+from .._protocol.shaping import LINKS, ToolOutput
 from .._schema.repair import Path
 from .._schema.results import UNDECLARED, Output, ResponseBody
 
@@ -33,7 +33,7 @@ _HINTS: dict[str, Mapping[str, bool]] = {
 class Input:
     """One value of a request."""
 
-    place: Literal["path", "query", "field", "body"]
+    place: Literal["path", "query", "header", "field", "body"]
     """A `"field"` is one of a form or of a JSON object. `"body"` is the whole body."""
     name: str
     """As the request spells it."""
@@ -57,6 +57,8 @@ class Operation:
     takes_any_field: bool = False
     is_fastapi: bool = False
     """FastAPI reads an object in a query or a form as JSON, and its own router decides what fits a path."""
+    redirects: Collection[int] = ()
+    """The redirects that it declares as its result."""
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -92,7 +94,9 @@ def tool_defaults(method: str, path: str, name: str, summary: str | None, descri
 def success_in(operation: Operation, response: Response) -> Response | None:
     """The response if it is a success. A write is also done when it is answered with 303, which says where to look."""
     status, location = response.status_code, response.headers.get("location")
-    if operation.method not in SAFE_METHODS and status == 303:
+    if operation.method in SAFE_METHODS and status in operation.redirects:
+        return Response(dump(compact(status=status, location=location)), media_type="application/json")
+    if operation.method not in SAFE_METHODS and (status == 303 or status in {301, 302} & {*operation.redirects}):
         return Response(dump(compact(status="done", location=location)), media_type="application/json")
     if operation.method not in SAFE_METHODS and status in (301, 302):  # These follow a success, or lead to a login.
         raise Unconfirmed(detail_of(response))
@@ -109,6 +113,15 @@ class HttpOutput(Output):
     def tool_output(self, value: Any) -> ToolOutput:
         if not isinstance(value, ResponseBody):
             return super().tool_output(value)  # An interceptor's own value.
+        output = self._of_body(value)
+        if not value.links:
+            return output
+        links, data = dump({LINKS: value.links}), output.structured or b"{}"
+        if output.structured is None and output.blocks:
+            return output._replace(blocks=[*output.blocks, links.decode()])
+        return output._replace(structured=links if data == b"{}" else b"%b,%b" % (links[:-1], data[1:]))
+
+    def _of_body(self, value: ResponseBody) -> ToolOutput:
         if not value.data or not is_json(value.mime_type or ""):
             return UNDECLARED.tool_output(value)
         try:

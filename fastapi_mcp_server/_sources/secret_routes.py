@@ -31,6 +31,9 @@ def secret_purpose(path: str, token_urls: Collection[str], taken: Shape, given: 
         and path[-1] != "}"
     ):
         return "it logs a user in or out"
+    returned = given.members if "array" in given.types else given
+    if len(taken.names) > path.count("{") + 1 and not any(map(is_secret_name, taken.names | returned.names)):
+        return None
     in_path = set(words_of(path.replace("{", "/").replace("}", "/")))
     room = 1 if _PATH_WORDS.intersection(word.removesuffix("s") for word in in_path) else 0
     inputs = {name: field for name, field in taken.fields.items() if f"{{{name}}}" not in path}
@@ -40,7 +43,7 @@ def secret_purpose(path: str, token_urls: Collection[str], taken: Shape, given: 
         room or secret not in taken.optional or "password" in secret.lower()
     ):
         return f"it takes {secret!r}"
-    if secret := _main_secret((given.members if "array" in given.types else given).fields, room):
+    if any(map(is_secret_name, returned.names)) and (secret := _main_secret(returned.fields, room)):
         return f"it returns {secret!r}"
     return None
 

@@ -167,7 +167,13 @@ async def test_references_all_of_nullable_and_read_only(url):
 @pytest.mark.parametrize(
     ("kind", "schema", "arguments", "body"),
     [
-        ("application/x-www-form-urlencoded", {"properties": {"a": {}}}, {"a": ["x y", 2]}, "a=x%20y&a=2"),
+        (
+            "application/x-www-form-urlencoded",
+            {"properties": {"a": {"type": "array"}}},
+            {"a": ["x y", 2]},
+            "a=x%20y&a=2",
+        ),
+        ("application/x-www-form-urlencoded", {"properties": {"a": {}}}, {"a": [1]}, "a=%5B1%5D"),
         ("application/json", {"type": "array", "items": NUMBER}, {"body": [1]}, "[1]"),
         ("application/json", {"properties": {"a": {}}, "additionalProperties": True}, {"b": 1}, '{"b":1}'),
         ("text/plain", TEXT, {"body": "é"}, "é"),
@@ -298,7 +304,7 @@ def test_yaml_has_jsons_types(tmp_path, mcp, app):
 @pytest.mark.parametrize(
     ("source", "options", "message"),
     [
-        ({"swagger": "2.0"}, {}, "Swagger 2.0"),
+        ({"swagger": "1.2"}, {}, "not Swagger 2.0"),
         (document({"/a": get()}), {"where": None}, "needs a selection"),
         (document({"/a": get()}), {"base_url": None}, "pass base_url="),
         (document({"/a": get()}), {"base_url": "shop"}, "must begin with http"),

@@ -7,7 +7,7 @@ from pydantic_core import from_json
 
 from ..._protocol.codec import dump
 from ..._protocol.errors import quote
-from ..._protocol.shaping import ToolOutput, text_of
+from ..._protocol.shaping import LINKS, ToolOutput, text_of
 from .parts import outline, parsed
 
 
@@ -44,8 +44,10 @@ def pick(value: Any, fields: Sequence[str]) -> tuple[Any, str | None]:
 
 def narrowed(fields: Sequence[str], output: ToolOutput) -> ToolOutput:
     """A wrong field is no error, because the tool has done its work."""
+    links = {}
     if output.structured is not None:
         value = from_json(output.structured)
+        links = {LINKS: value.pop(LINKS)} if isinstance(value, dict) and LINKS in value else {}
         value, others = parsed(value["result"]) if output.is_wrapped else value, output.blocks
     else:
         value, others = parsed(text_of(output.blocks[0])) if output.blocks else None, output.blocks[1:]
@@ -55,4 +57,4 @@ def narrowed(fields: Sequence[str], output: ToolOutput) -> ToolOutput:
     if note or not isinstance(chosen, dict):
         chosen = {"result": chosen, **({"note": f"The call succeeded. {note}"} if note else {})}
     others = [block for block in others if parsed(text_of(block)) != value]  # Without a text copy of the whole.
-    return ToolOutput(others, dump(chosen), meta=output.meta)
+    return ToolOutput(others, dump(links | chosen), meta=output.meta)

@@ -16,7 +16,7 @@ from ..._catalog.tool import Tool
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.content import Text, as_block
 from ..._protocol.errors import ToolError
-from ..._protocol.shaping import LARGE_RESULT_CHARS, ToolOutput, count_chars, text_of
+from ..._protocol.shaping import LARGE_RESULT_CHARS, LINKS, ToolOutput, count_chars, text_of
 from .chunks import Chunks
 from .kept import KeptResults
 from .parts import main_path, outline, parsed, read_part
@@ -68,6 +68,8 @@ class BoundedResults(Feature):
         if paging := [name for name in arguments if _PAGING.fullmatch(re.sub(r"[\W_]", "", name).lower())]:
             when = "To get less, call it again" if tool.read_only else "In later calls, ask for less"
             lines.append(f"{when} with: {', '.join(paging)}.")
+        if isinstance(value, dict) and LINKS in value and len(links := dump(value[LINKS]).decode()) < limit // 4:
+            lines.append(f"From the response's headers: {links}")
         room = limit - len("\n".join([*lines, "Shape: ..."]))
         lines.append(f"Shape: {outline(value, min(max(room, _MIN_OUTLINE_CHARS), _MAX_OUTLINE_CHARS))}")
         room = min(limit - len("\n".join([*lines, _FIRST_PART])), _MAX_FIRST_CHARS)

@@ -1,65 +1,95 @@
 """What an operation takes and gives, read from the document. Raises `ValueError` for one that cannot be a tool."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any
 
 from ..._protocol.codec import JsonObject
-from ..http import FILE_HELP, FORM, MULTIPART, VARIABLE, Input, Operation, is_json
-from .document import Document
-from .schemas import FILE, Schemas
+from ..._protocol.secrets import is_secret_name, words_of
+from ..encoding import SLASHES, as_text
+from ..http import FORM, SAFE_METHODS, VARIABLE, Input, is_json
+from .bodies import BodyReader, bare
+from .document import Document, is_true
+from .request import DocumentedOperation
+from .schemas import Schemas
+from .swagger import upgraded
 
 _STYLES: dict[str, tuple[str, ...]] = {
     "path": ("simple", "label", "matrix"),
-    "query": ("form", "spaceDelimited", "pipeDelimited", "deepObject"),
+    "query": ("form", "spaceDelimited", "pipeDelimited", "tabDelimited", "deepObject"),
+    "header": ("simple",),
 }
-_OWN_HEADERS = ("accept", "authorization", "content-type", "content-length", "host", "transfer-encoding")
-
-
-@dataclass
-class DocumentedOperation(Operation):
-    """With the schemas that a route has as Python types."""
-
-    schema: JsonObject = field(default_factory=lambda: {"type": "object", "properties": {}})
-    output: JsonObject = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
-    """Required headers for which the document gives the value."""
-
-    def add_argument(self, item: Input, schema: JsonObject, *, required: bool) -> None:
-        if item.is_file:
-            schema = {**schema, "description": f"{schema.get('description', '')} {FILE_HELP}".lstrip()}
-        self.schema["properties"][name := self.add(item)] = schema
-        if required:
-            self.schema.setdefault("required", []).append(name)
+_OWN_HEADERS = ("accept", "authorization", "content-type", "content-length", "host", "transfer-encoding", "connection")
+# A header with one of these words says who calls, or sends the request elsewhere. A model must not choose it.
+_IDENTITY = frozenset(
+    {
+        "auth",
+        "authentication",
+        "authenticated",
+        "key",
+        "session",
+        "cookie",
+        "signature",
+        "csrf",
+        "xsrf",
+        "user",
+        "userid",
+    }
+    | {"username", "email", "from", "tenant", "account", "org", "organization", "customer", "client", "role", "roles"}
+    | {"admin", "sudo", "impersonate", "behalf", "as", "forwarded", "ip", "override", "original", "rewrite", "proxy"}
+)
+_SHARED_KEYS = ("token", "access_token", "api_key", "apikey")  # Slack demands a `token` that a header can replace.
+_SLASH_MARKS = ("x-multi-segment", "x-ms-skip-url-encoding", "allowReserved")
+_PATH_WORDS = ("path", "filepath", "file", "filename", "dir", "directory", "folder", "branch", "ref", "tag", "arn")
+_QUERY_VARIABLE = re.compile(r"(?:^|&)([^&={}]+)={([^{}]*)}(?=&|$)")
+_GREEDY = re.compile(r"{\+([^{}]*)}|{([^{}]*)\+}")
 
 
 class OperationReader:
     def __init__(self, document: Document, *, has_credentials: bool) -> None:
         self._document = document
         self._schemas = Schemas(document)
+        self._bodies = BodyReader(document, self._schemas)
         self._has_credentials = has_credentials
-        self._keys: Collection[str] = set(document.query_keys())
+        self._keys = {place: document.key_names(place) for place in ("query", "header", "cookie")}
 
     def read(self, method: str, path: str, path_item: JsonObject, spec: JsonObject) -> DocumentedOperation:
         # Some documents tell the operations on one path apart with a fragment or a fixed query.
         path, _, query = path.partition("#")[0].partition("?")
+        in_query = dict(_QUERY_VARIABLE.findall(query))
+        query = _QUERY_VARIABLE.sub("", query).strip("&")
         if not path.startswith("/") or "{" in query or ".." in path.split("/"):
-            raise ValueError("its path must begin with '/', and hold no '..' and no variable after a '?'")
-        operation = DocumentedOperation(method, path, query)
-        listed = map(self._document.resolve, [*(path_item.get("parameters") or ()), *(spec.get("parameters") or ())])
-        parameters = {(parameter["in"], parameter["name"]): parameter for parameter in listed}
-        for name in dict.fromkeys(VARIABLE.findall(path)):
-            self._parameter(operation, "path", name, parameters.get(("path", name), {"schema": {"type": "string"}}))
-        for (place, name), parameter in parameters.items():
-            if place == "query" and name not in self._keys:
-                self._parameter(operation, place, name, parameter)
-            elif place in ("header", "cookie") and parameter.get("required") and name.lower() not in _OWN_HEADERS:
-                self._required_header(operation, place, name, parameter)
-            elif place not in ("path", "query", "header", "cookie"):
-                raise ValueError(f"its parameter {name!r} is in {place!r}, which OpenAPI 3 does not have")
+            raise ValueError(
+                "its path must begin with '/', and hold no '..' and only whole values as variables after a '?'"
+            )
+        greedy = {first or second for first, second in _GREEDY.findall(path)}
+        operation = DocumentedOperation(method, _GREEDY.sub(r"{\1\2}", path), query)
+        operation.query_keys, operation.cookies = self._keys["query"], {*self._keys["cookie"]}
+        self._schemas.spent = 0
+        listed = self._parameters([*(path_item.get("parameters") or ()), *(spec.get("parameters") or ())])
+        if self._document.version < (3, 0):
+            listed = (spec := upgraded(self._document, spec, listed))["parameters"]
+        in_path = {each["name"].strip("+"): each for each in listed if each["in"] == "path"}
+        for name in dict.fromkeys(VARIABLE.findall(operation.path)):
+            parameter = {**in_path.get(name, {"schema": {"type": "string"}}), "in": "path", "name": name}
+            self._add(operation, {**parameter, SLASHES: _slashes(parameter, name in greedy)}, required=True)
+        declared = {each["name"] for each in listed if each["in"] == "query"}
+        moved = [
+            {**in_path.get(own, {}), "in": "query", "name": name, "style": "form"}
+            for name, own in in_query.items()
+            if name not in declared
+        ]
+        for parameter in (each for each in [*moved, *listed] if each["in"] != "path"):
+            self._parameter(operation, parameter)
         if spec.get("requestBody"):
-            self._body(operation, self._document.resolve(spec["requestBody"]))
+            self._bodies.read(operation, self._document.resolve(spec["requestBody"]))
+        for name in _SHARED_KEYS if self._has_credentials else ():
+            is_in_json = (
+                name in operation.inputs and operation.inputs[name].place == "field" and is_json(operation.media_type)
+            )
+            if name in operation.schema.get("required", ()) and name not in in_path and not is_in_json:
+                operation.schema["required"].remove(name)
         operation.schema = self._schemas.complete(operation.schema)
         self._response(operation, spec.get("responses") or {})
         return operation
@@ -67,90 +97,93 @@ class OperationReader:
     def returned(self, spec: JsonObject) -> JsonObject:
         """The whole schema of an operation's JSON response, less its read-only fields. Empty if there is none."""
         with suppress(ValueError, TypeError, AttributeError, LookupError, StopIteration):
+            spec = upgraded(self._document, spec, []) if self._document.version < (3, 0) else spec
             content = self._document.resolve(spec["responses"]["200"])["content"]
-            described = next(item for kind, item in content.items() if is_json(kind.partition(";")[0]))
+            described = next(self._document.resolve(item) for kind, item in content.items() if is_json(bare(kind)))
+            self._schemas.spent = 0
             return self._schemas.complete(self._schemas.convert(described["schema"]))
         return {}
 
-    def _parameter(self, operation: DocumentedOperation, place: Any, name: str, spec: JsonObject) -> None:
+    def _parameters(self, written: Sequence[Any]) -> list[JsonObject]:
+        """An operation's own replace its path's."""
+        found = {}
+        for each in map(self._document.resolve, written):
+            place, name = each["in"].lower(), str(each["name"])
+            found[place, name.lower() if place == "header" else name] = {**each, "in": place, "name": name}
+        return list(found.values())
+
+    def _parameter(self, operation: DocumentedOperation, spec: JsonObject) -> None:
+        place, name, required = spec["in"], spec["name"], is_true(spec.get("required"))
+        if place == "query":
+            if name not in self._keys["query"]:
+                self._add(operation, spec, required=required)
+        elif place == "querystring" and FORM in spec.get("content", ()):
+            schema = self._document.resolve(spec["content"][FORM]).get("schema")
+            self._add(operation, {"in": "query", "name": name, "schema": schema}, required=required)
+        elif place not in ("header", "cookie"):
+            raise ValueError(f"its parameter {name!r} is in {place!r}, which is not supported")
+        elif place == "cookie" or name.lower() not in _OWN_HEADERS:
+            self._header(operation, spec, required)
+
+    def _header(self, operation: DocumentedOperation, spec: JsonObject, required: bool) -> None:
+        place, name, schema = spec["in"], spec["name"], self._schemas.expand(self._schema_of(spec))
+        choices = [schema["const"]] if "const" in schema else schema.get("enum", [])
+        value = schema.get("default", choices[0] if len(choices) == 1 else None) if required else None
+        if place == "cookie":
+            operation.cookies.add(name)
+        elif value is not None:
+            operation.headers[name] = as_text(value)
+        is_key = name.lower() in map(str.lower, self._keys["header"])
+        if place == "cookie" or is_key or _is_identity(name):
+            if required and name not in operation.headers and not self._has_credentials:
+                raise ValueError(f"it needs the {place} {name!r}, which only credentials= can give")
+        elif not (required and len(choices) == 1):
+            operation.needed_headers += [name] * required
+            self._add(operation, spec, required=required and value is None and not self._has_credentials)
+
+    def _schema_of(self, spec: JsonObject) -> JsonObject:
+        """Swagger 2.0 has the keywords in the parameter itself, and some later documents go on doing so."""
+        described = self._document.resolve(next(iter(spec["content"].values()))) if spec.get("content") else spec
+        return self._schemas.convert(described.get("schema", described))
+
+    def _add(self, operation: DocumentedOperation, spec: JsonObject, *, required: bool) -> None:
+        place, name, schema = spec["in"], spec["name"], self._schema_of(spec)
         if "style" in spec and spec["style"] not in _STYLES[place]:
             raise ValueError(f"its {place} parameter {name!r} has the style {spec['style']!r}")
-        described = next(iter(spec["content"].values())) if spec.get("content") else spec
-        schema = self._schemas.convert(described.get("schema"))
-        if isinstance(spec.get("description"), str):
-            schema = {**schema, "description": spec["description"]}
-        operation.add_argument(
-            Input(place, name, spec, has_empty_default=schema.get("default") == []),
-            schema,
-            required=place == "path" or spec.get("required") is True,
-        )
-
-    def _required_header(self, operation: DocumentedOperation, place: str, name: str, spec: JsonObject) -> None:
-        """Headers and cookies are never arguments, as on exposed routes, because they carry credentials."""
-        schema = self._document.resolve(spec.get("schema") or {})
-        choices = schema.get("enum") or []
-        value = schema.get("default", schema.get("const", choices[0] if len(choices) == 1 else None))
-        if place == "header" and value is not None:
-            operation.headers[name] = str(value)
-        elif not self._has_credentials:
-            raise ValueError(f"it needs the {place} {name!r}, which only credentials= can give")
-
-    def _body(self, operation: DocumentedOperation, spec: JsonObject) -> None:
-        content = {kind.partition(";")[0].strip().lower(): item for kind, item in (spec.get("content") or {}).items()}
-        if not content:
-            return
-        kind = min(content, key=lambda kind: (not is_json(kind), kind != MULTIPART, kind != FORM))
-        described = content[kind] or {}
-        schema = self._schemas.expand(self._schemas.convert(described.get("schema")))
-        if len(present := [each for each in schema.get("anyOf", ()) if each != {"type": "null"}]) == 1:
-            schema = self._schemas.expand(present[0])
-        has_fields = "properties" in schema
-        if "*" in kind:
-            kind = "application/json" if has_fields else "application/octet-stream"
-        operation.media_type, operation.needs_body = kind, spec.get("required") is True
-        is_structured = is_json(kind) or kind in (FORM, MULTIPART)
-        if not is_structured and (has_fields or kind.startswith("multipart/")):
-            raise ValueError(f"its body is {kind}, which cannot be made from arguments")
-        if has_fields:
-            for name, item in schema["properties"].items():
-                item = item if isinstance(item, dict) else {}
-                encoding = (described.get("encoding") or {}).get(name) or {}
-                sent = Input(
-                    "field", name, encoding, kind == MULTIPART and self._is_file(item), item.get("default") == []
-                )
-                operation.add_argument(sent, item, required=name in schema.get("required", ()) and operation.needs_body)
-            if schema.get("additionalProperties", False) is not False:
-                operation.schema["additionalProperties"] = schema["additionalProperties"]
-                operation.takes_any_field = True
-            return
-        is_file = not is_structured and (FILE in schema or not kind.startswith("text/"))
-        if not is_structured:
-            schema = {"type": "string", **({FILE: "base64"} if is_file else {})}
-        elif not is_json(kind) and "anyOf" not in schema:
-            schema = {**schema, "type": "object"}
-        if isinstance(spec.get("description"), str):
-            schema = {**schema, "description": spec["description"]}
-        if kind == MULTIPART and any(
-            self._is_file(item)
-            for branch in schema.get("anyOf", ())
-            for item in self._schemas.expand(branch).get("properties", {}).values()
-        ):
-            raise ValueError("its body is a choice between forms that hold files")
-        operation.add_argument(Input("body", "body", {}, is_file), schema, required=operation.needs_body)
-
-    def _is_file(self, schema: JsonObject, depth: int = 3) -> bool:
-        schema = self._schemas.expand(schema)
-        inner = [each for each in (schema.get("items"), *schema.get("anyOf", ())) if isinstance(each, dict)]
-        return FILE in schema or (depth > 0 and any(self._is_file(each, depth - 1) for each in inner))
+        if description := self._document.text(spec.get("description")):
+            schema = {**schema, "description": description}
+        spec = {**spec, "explode": is_true(spec["explode"])} if "explode" in spec else spec
+        item = Input(place, name, spec, has_empty_default=schema.get("default") == [])
+        operation.add_argument(item, schema, required=required)
 
     def _response(self, operation: DocumentedOperation, responses: JsonObject) -> None:
         successes = [response for status, response in responses.items() if status.startswith("2")]
+        if operation.method in SAFE_METHODS or not successes:  # GitHub lists a 301 for writes that it has not done.
+            operation.redirects = [status for status in range(300, 309) if {str(status), "3XX"} & responses.keys()]
         try:
             contents = [self._document.resolve(response).get("content") or {} for response in successes]
-            bodies = [(kind.partition(";")[0], item) for content in contents for kind, item in content.items()]
-            if len(contents) == len(bodies) == 1 and is_json(bodies[0][0]) and operation.method != "HEAD":
-                operation.output = self._schemas.outline(bodies[0][1].get("schema"))
+            bodies = [(kind, item) for content in contents for kind, item in content.items()]
+            as_json = [(kind, item) for kind, item in bodies if is_json(bare(kind)) and "*" not in kind]
+            if as_json and "application/json" not in dict(as_json) and as_json[0][0].isascii():
+                operation.headers["accept"] = f"{as_json[0][0]}, */*;q=0.8"
+            if len(contents) == len(as_json) == 1 and operation.method != "HEAD":
+                operation.output = self._schemas.outline(self._document.resolve(as_json[0][1]).get("schema"))
         except (ValueError, TypeError, AttributeError):
             return  # A tool works without an output schema.
-        if bodies and all(kind == "text/event-stream" for kind, _ in bodies):
+        if bodies and all(bare(kind) == "text/event-stream" for kind, _ in bodies):
             raise ValueError("it is an event stream, which need not end, and a tool has one result")
+
+
+def _is_identity(header: str) -> bool:
+    words = words_of(header)
+    return "idempotency" not in words and (is_secret_name(header) or not _IDENTITY.isdisjoint(words))
+
+
+def _slashes(parameter: JsonObject, is_greedy: bool) -> str | None:
+    """How a path value's slashes are sent. Nearly all values have none, and one could reach an undocumented route."""
+    schema = parameter.get("schema") if isinstance(parameter.get("schema"), dict) else parameter
+    if is_greedy or any(is_true(parameter.get(mark)) for mark in _SLASH_MARKS):
+        return "/"
+    is_named_so = ["", *words_of(parameter["name"])][-1] in _PATH_WORDS or (schema or {}).get("format") == "path"
+    says_so = re.search(r"(url|percent)[- ]?encoded", str(parameter.get("description")), re.I)
+    return "%2F" if is_named_so or says_so else None

@@ -1,12 +1,8 @@
 """Requests to the service that a document describes."""
 
-import glob
-import re
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
-from urllib.parse import quote, unquote, urlencode, urlsplit
 
 import httpx2
 from starlette.responses import Response
@@ -25,13 +21,12 @@ from ..._schema.arguments import Arguments
 from ..._schema.json_schema import normalize
 from ..._schema.results import Output
 from ..._schema.schema_arguments import SchemaArguments
-from ...client._targets import check_headers
-from ..encoding import build_body, build_path, build_query, refuse_empty
-from ..http import MAX_RESULT_CHARS, SAFE_METHODS, VARIABLE, HttpOutput, Operation, success_in
+from ..encoding import refuse_empty
+from ..http import MAX_RESULT_CHARS, SAFE_METHODS, HttpOutput, success_in
 from ..updates import Update
 from ..upstream import Credentials, Pool, Upstream
-from .operations import DocumentedOperation
-from .schemas import validator_for
+from .keywords import validator_for
+from .request import DocumentedOperation, build_request
 
 _MAX_CONNECTIONS = 100
 _CONNECT_TIMEOUT = 10.0
@@ -44,25 +39,15 @@ class TooLarge(ValueError):
         self.status = status
 
 
-def check_base_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or re.search(r"[?#{\s]", url):
-        raise ValueError("base_url= must begin with http:// or https://, and hold no query or variable")
-    return url.rstrip("/")
-
-
 class Service(Upstream):
     def __init__(
         self,
         server: Server,
-        base_url: str | None,
         prefix: str,
         credentials: Credentials | None,
         options: Mapping[str, Any],
     ) -> None:
         super().__init__(server, prefix, credentials, options)
-        self.base_url = base_url and check_base_url(base_url)
-        self.query_keys: Sequence[str] = ()
         self.paths: dict[str, list[str]] = {}
         """By method, the path of every operation in the document, offered or not."""
         self.pool = Pool(_MAX_CONNECTIONS)
@@ -91,20 +76,9 @@ class Service(Upstream):
         *,
         is_last: bool = True,
     ) -> Response:
-        path = build_path(operation, arguments)
-        self._check_route(operation, path)
-        media_type, body = build_body(operation, arguments)
-        credentials = await self.credentials_for(call)
-        keys = {name: credentials.pop(name) for name in self.query_keys if name in credentials}
-        query = "&".join(filter(None, [build_query(operation, arguments, keys), urlencode(keys, quote_via=quote)]))
-        headers = httpx2.Headers({"accept": "application/json, */*;q=0.8", "user-agent": "fastapi-mcp-server"})
-        for more in (operation.headers, carrier_for(call), extra, check_headers(credentials)):
-            headers.update(more)
-        if media_type:
-            headers["content-type"] = media_type
-        url = f"{self.base_url}{path}{'?' if query else ''}{query}"
+        credentials, paths = await self.credentials_for(call), self.paths.get(operation.method, ())
         try:
-            request = httpx2.Request(operation.method, url, headers=headers, content=body or None)
+            request = build_request(operation, arguments, credentials, {**carrier_for(call), **extra}, paths)
             if is_last:
                 call.note_effect()
             response = await self.send(request, call.limits.max_body_bytes)
@@ -122,15 +96,6 @@ class Service(Upstream):
                 raise ToolError("The service could not be reached, so nothing was sent. Try again shortly.") from None
             raise Unconfirmed("The service gave no valid answer. The call was not sent again.") from None
         return response
-
-    def _check_route(self, operation: Operation, path: str) -> None:
-        """`/users/{id}` with the id `me` would reach `/users/me`, which may be an operation that is not offered."""
-        sent, own = unquote(path).split("/"), operation.path.split("/")
-        for other in self.paths.get(operation.method, ()) if "{" in operation.path else ():
-            theirs = other.split("/")
-            is_match = len(theirs) == len(sent) and all(map(_fits, theirs, sent))
-            if is_match and [*map(_literal_length, theirs)] > [*map(_literal_length, own)]:
-                raise ToolError("These arguments give the path of another operation, so nothing was sent.")
 
 
 class OperationRunner(Runner):
@@ -174,8 +139,8 @@ class OperationRunner(Runner):
         return output
 
     async def run(self, call: Call, arguments: JsonObject, values: dict[str, Any]) -> Response:
-        refuse_empty(self._operation, arguments)
-        write, read = partial(self._service.call, call, self._operation), partial(self._read, call, arguments)
+        refuse_empty(operation := self._operation.as_called(arguments), arguments)
+        write, read = partial(self._service.call, call, operation), partial(self._read, call, arguments)
         response = await (self._update.send(arguments, read, write) if self._update else write(arguments, {}))
         if (success := success_in(self._operation, response)) is not None:
             return success
@@ -189,16 +154,8 @@ class OperationRunner(Runner):
         assert self._reader is not None
         own = self._operation.inputs
         shared = {
-            name: arguments[name] for name, item in own.items() if item.place in ("path", "query") and name in arguments
+            name: arguments[name]
+            for name, item in own.items()
+            if item.place not in ("field", "body") and name in arguments
         }
         return await self._service.call(call, self._reader, shared, {}, is_last=False)
-
-
-def _fits(template: str, segment: str) -> bool:
-    if "{" not in template:
-        return template.lower() == segment.lower()
-    return fnmatchcase(segment.lower(), "?*".join(map(glob.escape, VARIABLE.split(template.lower())[::2])))
-
-
-def _literal_length(template: str) -> int:
-    return len(VARIABLE.sub("", template))

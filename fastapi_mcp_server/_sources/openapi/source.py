@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from enum import Enum
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -34,9 +34,11 @@ from ..secret_routes import report_left_out, secret_purpose, token_paths
 from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
 from ..updates import Update, with_note
 from ..upstream import FIRST_WAIT, RETRY_RANGE
-from .document import MAX_DOCUMENT_BYTES, METHODS, Document, parse
+from .document import MAX_DOCUMENT_BYTES, METHODS, Document, as_json, parse
 from .operations import OperationReader
-from .service import OperationRunner, Service, check_base_url
+from .request import DocumentedOperation
+from .servers import Servers
+from .service import OperationRunner, Service
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
 
@@ -51,11 +53,12 @@ class _Listed:
 class OpenApi(Source):
     """One document. One at a URL is fetched in the background, so that a service that is down delays nothing."""
 
-    def __init__(self, server: Server, service: Service, selection: Selection) -> None:
+    def __init__(self, server: Server, service: Service, servers: Servers, selection: Selection) -> None:
         if any(map(callable, selection.exclude)):
             raise TypeError("exclude= takes tags and operationIds")
         self._catalog = server.catalog
         self._service = service
+        self._servers = servers
         self._selection = selection
         self._url: str | None = None
         """Set until the document has been fetched."""
@@ -71,8 +74,11 @@ class OpenApi(Source):
         elif isinstance(source, Mapping | str | os.PathLike):
             self._label += "" if isinstance(source, Mapping) else f" {os.fspath(source)!r}"
             with prefix_errors(self._label):
-                content = source if isinstance(source, Mapping) else parse(Path(source).read_bytes())
-                tools = list(self._tools(Document(content)))
+                if isinstance(source, Mapping):
+                    document = Document(as_json(dict(source)))
+                else:
+                    document = Document(parse(Path(source).read_bytes()), Path(source))
+                tools = list(self._tools(document))
             self._add(tools)
         else:
             raise TypeError("mcp.expose_openapi takes a dict, the path of a JSON or YAML file, or a URL.")
@@ -94,9 +100,7 @@ class OpenApi(Source):
 
     def _tools(self, document: Document) -> Iterator[Tool]:
         service, selection = self._service, self._selection
-        service.base_url = service.base_url or self._base_url(document)
-        keep_query_out_of_logs(service.base_url)
-        service.query_keys = list(document.query_keys())
+        self._servers.main(document, self._url)
         operations = list(self._operations(document))
         service.paths = {}
         for each in operations:
@@ -120,21 +124,27 @@ class OpenApi(Source):
                     ) from None
         reader = OperationReader(document, has_credentials=service.credentials is not None)
         getters = {each.info.path: each for each in operations if each.info.method == "GET"}
-        schemes = ((document.root.get("components") or {}).get("securitySchemes") or {}).values()
-        token_urls = token_paths(
-            flow for each in schemes if isinstance(each, dict) for flow in (each.get("flows") or {}).values()
-        )
+        schemes = list(document.security_schemes())  # In Swagger 2.0, a scheme is its own flow.
+        token_urls = token_paths([*schemes, *(flow for each in schemes for flow in (each.get("flows") or {}).values())])
+
+        def read(each: _Listed) -> DocumentedOperation:
+            operation = reader.read(each.info.method, each.info.path, each.path_item, each.spec)
+            operation.server = self._servers.of(document, self._url, each.path_item, each.spec)
+            keep_query_out_of_logs(operation.server)
+            return operation
+
         secret: dict[str, str] = {}
         picked = selection.pick(operations, excluded, named)
         for name, count in Counter(own["name"] for _, own in picked).items():
             if count > 1:
                 raise ValueError(f"options= gives {count} operations the name {name!r}")
         for each, own_options in picked:
-            info, summary, description = each.info, _text(each.spec.get("summary")), _text(each.spec.get("description"))
+            info = each.info
+            summary, description = (document.text(each.spec.get(key)) for key in ("summary", "description"))
             defaults = tool_defaults(info.method, info.path, info.name, summary, description)
             options = layered(service.shared, {"tags": tuple(sorted(info.tags)), **own_options})
             try:
-                operation = reader.read(info.method, info.path, each.path_item, each.spec)
+                operation = read(each)
                 taken, given = (
                     Shape([operation.schema], operation.schema["$defs"], {}),
                     Shape([_plain(operation.output)], {}, {}),
@@ -146,7 +156,7 @@ class OpenApi(Source):
                 if info.method == "PUT" and options.pop("merge", True):
                     if get := getters.get(info.path):
                         with suppress(*_MALFORMED):
-                            stored = reader.read("GET", info.path, get.path_item, get.spec)
+                            stored = read(get)
                     update = Update(operation, operation.schema, reader.returned(get.spec) if get and stored else None)
                 update = update if update and update.applies else None
                 runner = OperationRunner(service, operation, update, stored)
@@ -164,12 +174,14 @@ class OpenApi(Source):
         for path, item in document.root["paths"].items():
             try:
                 item = {} if path.startswith("x-") else document.resolve(item)
+                specs = {method: spec for method, spec in item.items() if method.lower() in METHODS}
+                specs |= item.get("additionalOperations") or {}
             except _MALFORMED as error:
                 self._leave_out(path, error)
                 continue
-            for method in (method for method in item if method.lower() in METHODS):
+            for method in specs:
                 try:
-                    spec = document.resolve(item[method])
+                    spec = document.resolve(specs[method])
                     id_ = str(spec.get("operationId") or "")
                     words = id_ if id_ and id_.isascii() else f"{method.lower()}{path}"
                     name = re.sub(r"[^A-Za-z0-9_-]+", "_", words).strip("_") or method
@@ -178,14 +190,6 @@ class OpenApi(Source):
                     yield _Listed(info, item, spec)
                 except _MALFORMED as error:
                     self._leave_out(f"{method.upper()} {path}", error)
-
-    def _base_url(self, document: Document) -> str:
-        """A fetched document cannot choose another host, because that host would get the credentials."""
-        named = document.server_url()
-        url = urljoin(self._url, named or "/") if self._url else named
-        if not url or "://" not in url or (self._url and urlsplit(url)[:2] != urlsplit(self._url)[:2]):
-            raise ValueError(f"pass base_url=, because its `servers` {f'has {named!r}' if named else 'is empty'}")
-        return check_base_url(url)
 
     @asynccontextmanager
     async def lifespan(self, app: Any, route: HandlersRoute) -> AsyncIterator[None]:
@@ -244,7 +248,3 @@ def _plain(outline: JsonObject) -> JsonObject:
     """A response's outline with one type for each field, as `Shape` reads them."""
     node = map_children(outline, _plain)
     return {**node, "type": node["type"][0]} if isinstance(node.get("type"), list) else node
-
-
-def _text(value: Any) -> str | None:
-    return value.strip() or None if isinstance(value, str) else None

@@ -69,6 +69,7 @@ class RouteRunner(Runner):
         media_type = described.media_type if not forms else MULTIPART if is_multipart else FORM
         has_fields = bool(forms) or described.embeds_body
         self.operation = Operation(described.method, described.path, "", {}, media_type, has_fields, is_fastapi=True)
+        self.operation.redirects = described.redirects
         self.route = self.origin = str(self.operation)
         self._inputs: dict[str, RouteInput] = {}
         spelled = {item.name: item for item in described.inputs}
