@@ -8,7 +8,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters. Without cached bytecode, each compiles every library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-quick test-lowest test-newest test-frameworks test-gateway test-hosts lint docs bench format endurance test-install
+.PHONY: demo test test-quick test-lowest test-newest test-frameworks test-gateway test-hosts lint docs bench format endurance test-install test-openapi
 
 demo: .venv/.demo
 	$(BIN)/python -m examples.helpdesk
@@ -40,6 +40,9 @@ test-hosts: .venv/.dev tests/hosts/node_modules/.installed
 
 test-install: .venv/.dev
 	$(BIN)/python -m endurance install $(ARGS)
+
+test-openapi: .venv/.dev
+	$(BIN)/python -m endurance openapi $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from unittest.mock import patch
 
-from . import examples, fuzz, install, isolation, overload, proxy, services, soak
+from . import examples, fuzz, install, isolation, openapi, overload, proxy, services, soak
 from .report import Report
 
 COMMANDS = {
@@ -18,6 +18,7 @@ COMMANDS = {
     "services": services,
     "examples": examples,
     "install": install,
+    "openapi": openapi,
 }
 
 
