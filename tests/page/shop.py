@@ -53,6 +53,10 @@ class Wrapping(BaseModel):
     card: bool = False
 
 
+class Rounding(BaseModel):
+    up: bool = False
+
+
 def authenticate(bearer: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]):
     if bearer.credentials not in TOKENS:
         raise HTTPException(401, "No such token.", {"WWW-Authenticate": "Bearer"})
@@ -149,6 +153,10 @@ class Shop:
             first = ask.form("How is it wrapped?", Wrapping)
             second = ask.form("And the second?", Wrapping)
             return f"{first.paper} {first.ribbons} {first.card}, then {second.paper}"
+
+        @group.tool
+        def tip(ask: Ask) -> str:
+            return f"{ask.confirm('Add a tip?')}, then {ask.form('Round up?', Rounding) and 'answered'}"
 
         @group.tool
         def advertise(ask: Ask) -> str:

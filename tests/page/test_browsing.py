@@ -23,7 +23,7 @@ def entries(page):
 def test_every_page_of_the_catalog_is_listed_and_searched(page, shop):
     page.goto(f"{shop.url}/mcp/docs")
     expect(page.get_by_role("heading", level=1)).to_have_text("Shop")
-    expect(page.get_by_role("navigation").get_by_role("heading")).to_have_text(["Tools13", "Resources2", "Prompts1"])
+    expect(page.get_by_role("navigation").get_by_role("heading")).to_have_text(["Tools14", "Resources2", "Prompts1"])
     page.get_by_label("Search").fill("SHELVES list")
     expect(entries(page)).to_have_text(["products"])
     entries(page).click()
@@ -139,6 +139,17 @@ def test_a_phone_needs_no_sideways_scrolling(page, shop):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         page.get_by_role("link", name="Everything").click()
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_on_a_phone_the_way_back_fits_a_thumb_and_leads_to_everything(page, shop):
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(f"{shop.url}/mcp/docs")
+    page.get_by_label("Search").fill("refund")
+    entries(page).click()
+    back = page.get_by_role("link", name="Everything")
+    assert back.bounding_box()["height"] >= 44
+    back.click()
+    expect(page.get_by_role("heading", name="Shop")).to_be_visible()
 
 
 def test_the_theme_follows_the_system_until_it_is_switched(page, shop):

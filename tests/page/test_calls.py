@@ -66,7 +66,7 @@ def test_form_and_json_carry_values_to_each_other(page, shop):
 def test_a_file_is_sent_as_base64(page, shop):
     page.goto(f"{shop.url}/mcp/docs#tool/weigh")
     page.get_by_label("A file for parcel").set_input_files({"name": "a", "mimeType": "a/b", "buffer": b"\0\xff\1"})
-    expect(page.get_by_label("parcel", exact=True)).to_have_value("AP8B")
+    expect(page.get_by_label("parcel", exact=True)).to_have_value("a (3 bytes)")
     press(page, "Run")
     expect(outcome(page)).to_contain_text("3 bytes")
 
@@ -125,6 +125,16 @@ def test_a_question_can_be_declined_or_its_call_canceled(page, shop):
     expect(outcome(page)).to_contain_text("How is it wrapped?")
     press(page, "Cancel")
     expect(outcome(page)).to_have_text("The call was canceled.")
+
+
+def test_a_double_click_declines_one_question(page, shop):
+    run(page, shop.url, "tip")
+    press(page, "Decline")
+    expect(outcome(page)).to_contain_text("Round up?")
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "Answer")
+    expect(outcome(page)).to_have_text("False, then answered")
 
 
 def test_the_user_stands_in_for_the_model_and_the_host(page, shop):
@@ -193,7 +203,7 @@ def test_resources_and_prompts_are_read_with_suggestions(page, shop):
 
     catalog.get_by_role("link", name="shop://shelves").click()
     page.get_by_label("name").fill("t")
-    expect(page.locator("datalist option")).to_have_count(2)
+    expect(page.get_by_role("option")).to_have_count(2)
     page.get_by_label("name").fill("thé & co?")
     page.get_by_label("row").fill("3")
     press(page, "Read")

@@ -106,6 +106,13 @@ def test_a_view_and_the_page_exchange_the_extensions_messages(page, view):
     expect(page.frame_locator("iframe").locator("title")).to_have_js_property("text", "dark")
 
 
+def test_a_view_is_back_after_a_visit_to_another_tool(page, view):
+    page.get_by_role("navigation").get_by_role("link", name="hidden").click()
+    expect(page.locator("iframe")).to_have_count(0)
+    page.go_back()
+    expect(page.frame_locator("iframe:visible").locator("p")).to_have_text("Views: True")
+
+
 def test_a_view_has_only_its_declared_origins_and_never_the_token(page, view, url, outside, faults):
     assert view.evaluate("url => fetch(url).then((reply) => reply.json())", outside) == "outside"
     assert view.evaluate("url => fetch(url, {mode: 'no-cors'}).catch(() => 'blocked')", f"{url}/docs") == "blocked"

@@ -1,6 +1,7 @@
 """A form sends exactly what was typed."""
 
 import json
+import subprocess
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -9,7 +10,7 @@ from fastapi import FastAPI, UploadFile
 from playwright.sync_api import expect
 from pydantic import Base64UrlBytes, BaseModel, Field
 
-from fastapi_mcp_server import McpRouter
+from fastapi_mcp_server import Ask, McpRouter
 from tests.page.actions import open_tool, outcome, press, type_row
 from tests.support.servers import serve_in_thread
 
@@ -33,9 +34,35 @@ class Link(BaseModel):
     target: str
 
 
+class Cat(BaseModel):
+    name: str
+
+
+class Dog(BaseModel):
+    name: str
+    barks: bool = True
+
+
+class Remark(BaseModel):
+    note: str = ""
+    signature: str = "Ada"
+
+
 @pytest.fixture(scope="module")
 def url():
     app, mcp = FastAPI(), McpRouter()
+
+    @mcp.tool
+    def adopt(pet: Cat | Dog) -> str:
+        return repr(pet)
+
+    @mcp.tool
+    def remark(ask: Ask) -> str:
+        return repr(ask.form("Any remarks?", Remark))
+
+    @mcp.prompt(completions={"text": ["tea", "toys", "jam"]})
+    def quote(text: str) -> str:
+        return repr(text)
 
     @mcp.tool
     def numbers(amount: Decimal, count: int) -> dict[str, str | int]:
@@ -191,18 +218,56 @@ def test_a_file_is_sent_in_the_encoding_of_its_type(page, url):
     expect(page.get_by_role("alert")).to_contain_text("Declare pydantic.Base64Bytes")
     pick("text", b"\xef\xbb\xbfa\r\n")
     pick("token", b"\xfb\xff")
-    expect(page.get_by_label("token", exact=True)).to_have_value("-_8=")
+    expect(page.get_by_label("token", exact=True)).to_have_value("é.png (2 bytes)")
     press(page, "Run")
     expect(outcome(page)).to_have_text(r"b'\xef\xbb\xbfa\r\n' b'\xfb\xff'")
     pick("text", b"")
-    expect(page.get_by_label("text", exact=True)).to_have_value("(0 characters)")
-    assert sent(page)["text"] == ""
+    expect(page.get_by_label("text", exact=True)).to_have_value("é.png (0 bytes)")
+    press(page, "Remove the file for token")
+    assert sent(page) == {"text": ""}
 
     open_tool(page, url, "upload")
-    pick("scan", bytes(100_000))
-    expect(page.get_by_label("scan", exact=True)).not_to_be_empty()
+    page.get_by_label("scan", exact=True).fill("abcd")
     press(page, "Run")
-    expect(outcome(page)).to_contain_text("é.png image/png 100000")
+    expect(outcome(page)).to_contain_text("scan.txt text/plain 4")
+    pick("scan", bytes(150_000))
+    expect(page.get_by_label("scan", exact=True)).to_have_value("é.png (150,000 bytes)")
+    press(page, "Run")
+    expect(outcome(page)).to_contain_text("é.png image/png 150000")
+    press(page.get_by_role("form", name="Arguments"), "Copy as curl")
+    expect(page.get_by_text("Copied")).to_be_attached()
+    script = "export no_proxy=127.0.0.1; " + page.evaluate("navigator.clipboard.readText()")
+    assert b"image/png 150000" in subprocess.run(["sh"], input=script.encode(), capture_output=True, timeout=60).stdout
+
+
+def test_a_variant_that_would_arrive_as_another_is_held_back_with_the_cure(page, url):
+    open_tool(page, url, "adopt")
+    page.get_by_label("pet").select_option("Dog")
+    page.get_by_label("name", exact=True).fill("Rex")
+    press(page, "Run")
+    expect(page.get_by_role("alert")).to_contain_text("as Cat, not as Dog. To tell them apart, fill in barks.")
+    expect(page.get_by_role("status")).to_be_empty()
+    page.get_by_label("barks").select_option("true")
+    press(page, "Run")
+    expect(outcome(page)).to_have_text("Dog(name='Rex', barks=True)")
+
+
+def test_a_questions_text_fields_send_what_they_show(page, url):
+    open_tool(page, url, "remark")
+    press(page, "Run")
+    page.get_by_label("Note").fill("plain text")
+    page.get_by_label("Signature").clear()
+    press(page, "Answer")
+    expect(outcome(page)).to_have_text("Remark(note='plain text', signature='')")
+
+
+def test_a_field_with_suggestions_takes_one_or_several_lines(page, url):
+    page.goto(f"{url}/mcp/docs#prompt/quote")
+    page.get_by_label("text").fill("t")
+    expect(page.get_by_role("option")).to_have_text(["tea", "toys"])
+    for key in ("ArrowDown", "ArrowDown", "Enter", "Shift+Enter", "x", "Enter"):
+        page.keyboard.press(key)
+    expect(outcome(page)).to_contain_text(r"'toys\nx'")
 
 
 def test_a_double_click_or_a_held_key_makes_one_call(page, url):

@@ -36,6 +36,7 @@ export class AppPanel {
   #mode = "inline";
   #bridge = null;
   #calls = null;
+  #lastCall = null;
 
   /** `page` has the current `client`, `findTool(name)` and `authorize()`. */
   constructor(tool, page) {
@@ -58,6 +59,7 @@ export class AppPanel {
   /** Draws the view anew for a call. `outcome` resolves to the call's result, or to nothing if there is none. */
   async show(input, outcome) {
     this.close();
+    this.#lastCall = [input, outcome];
     const { signal } = (this.#calls = new AbortController());
     for (const part of [this.#notices, this.#messages]) fill(part);
     this.node.hidden = false;
@@ -91,6 +93,11 @@ export class AppPanel {
     const result = await outcome;
     if (result) bridge.notify("tool-result", result);
     else bridge.notify("tool-cancelled", { reason: "The call was canceled, or it failed." });
+  }
+
+  /** Draws the view for the last call, without repeating the call. */
+  reopen() {
+    if (this.#lastCall) this.show(...this.#lastCall);
   }
 
   close() {
@@ -144,7 +151,7 @@ export class AppPanel {
       "ui/download-file": ({ contents }) => this.#notice("Offers a file", resultView({ content: contents })),
       "ui/message": ({ role, content }) => this.#notice("Sends to the chat", messagesView([{ role, content }])),
       "ui/update-model-context": (params) => this.#notice("Tells the model", resultView(params)),
-      "ui/notifications/request-teardown": () => this.close(),
+      "ui/notifications/request-teardown": () => ((this.#lastCall = null), this.close()),
       "ui/notifications/size-changed": ({ height }) => {
         if (height >= 0) this.#bridge.frame.height = Math.min(Math.ceil(height), MAX_HEIGHT);
       },

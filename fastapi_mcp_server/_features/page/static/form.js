@@ -1,19 +1,24 @@
 // A form from a JSON Schema. A control has a `node`, `read()` and `write(value)`; `undefined` means left out.
-// The server judges the values. The form holds a call back only for a missing value, or text that is not JSON.
+// The server judges the values. The form holds a call back only if the tool would not get what the form shows.
 
 import { button, fill, focusFirst, h, icon, iconButton, prose, uniqueId } from "./dom.js";
-import { checkbox, checkboxes, file, jsonControl, number, scalarUnion, select, text } from "./inputs.js";
+import { file } from "./files.js";
+import { checkbox, checkboxes, checked, jsonControl, number, scalarUnion, select, text } from "./inputs.js";
 import { contains, isObject, same } from "./json.js";
 import { choicesOf, constraintsOf, fileEncoding, fits, resolve, typeName, variantsOf } from "./schema.js";
+import { takenFor } from "./variants.js";
 
 const MAX_OPEN_DEPTH = 4; // Deeper objects wait for a click, because a schema can hold itself.
 const MAX_DEFAULT_LENGTH = 200; // Characters of a default that are shown beside a field's name.
 const EMPTY = { string: "", array: [], object: {} };
 const BOOLEANS = [true, false].map((value) => ({ value, title: String(value) }));
 
-/** With `titles`, fields go by their titles and show no types. `suggest(name, text)` resolves to completions. */
-export function buildForm(schema, { titles = false, suggest } = {}) {
-  return fields(resolve(schema, schema), { root: schema, titles, suggest, depth: 0 });
+/**
+ * With `titles`, fields go by their titles and show no types. With `isCode`, Enter starts a new line in a text.
+ * `suggest(name, text)` resolves to completions, and `upload(file)` to the id of an upload.
+ */
+export function buildForm(schema, options = {}) {
+  return fields(resolve(schema, schema), { ...options, root: schema, depth: 0 });
 }
 
 /** An object's properties, and rows of key and value for any other keys that it allows or is given. */
@@ -180,7 +185,8 @@ function controlFor(schema, context) {
   if (schema.type === "object") return entries(schema, context);
   if (schema.type !== "array") return jsonControl({ required: context.required, placeholder: "JSON" });
   const items = resolve(schema.items, context.root);
-  return choicesOf(items) && !items.nullable ? checkboxes(choicesOf(items), context) : list(items, schema, context);
+  const options = !items.nullable && choicesOf(items);
+  return options ? checkboxes(options, schema, context) : list(items, schema, context);
 }
 
 const isScalar = (schema) =>
@@ -200,24 +206,32 @@ function union(variants, schema, context) {
   function draw() {
     const variant = menu.read();
     if (variant && !chosen()) {
-      controls.set(variant, controlFor(variant, { ...context, required: true, depth: 0, onEmptied: null }));
+      controls.set(variant, controlFor(withTags(variant, context.root), { ...context, required: true, depth: 0, onEmptied: null }));
       if (chosen().input) chosen().input.ariaLabel = `${context.name} as ${variant.name}`;
     }
     fill(body, chosen()?.node);
   }
 
   menu.input.addEventListener("input", draw);
-  return {
+  const control = {
     node: h(".stack", menu.node, body),
     input: menu.input,
     read: () => chosen()?.read() ?? (menu.read()?.type === "string" ? "" : undefined),
     write(value) {
       controls.clear();
-      menu.write(variants.find((variant) => fits(variant, value, context.root)));
+      menu.write(takenFor(variants, value, context.root) ?? variants.find((one) => fits(one, value, context.root)));
       draw();
       chosen()?.write(value);
     },
   };
+  return checked(control, menu.input, variants, menu.read, context.root);
+}
+
+/** A field with one possible value names its variant, so it is sent even if it has a default. */
+function withTags(variant, root) {
+  const isTag = ([, member]) => choicesOf(resolve(member, root))?.length === 1 && !resolve(member, root).nullable;
+  const tags = Object.entries(variant.properties ?? {}).filter(isTag);
+  return { ...variant, required: [...(variant.required ?? []), ...tags.map(([name]) => name)] };
 }
 
 /** A slot in a row of a list, a tuple or a dict, where a value must be given. */

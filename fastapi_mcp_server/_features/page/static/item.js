@@ -36,7 +36,7 @@ export function badgesOf({ entry, scopes, tags }) {
 
 /**
  * `page` has the current `client` and `server`, and `authorize()`. The view has a `node`, and can have `select(part)`,
- * `isRunning()`, `leave()` for when another view is shown, and `close()`.
+ * `isRunning()`, `leave()` and `enter()` for when another view is shown and this one again, and `close()`.
  */
 export function itemView(item, page) {
   const body = (item.kind === "skill" ? skillBody : callBody)(item, page);
@@ -74,6 +74,7 @@ function callBody(item, page) {
     node: h(".columns", argumentsCard(item, page, run), h(".column", app?.node, panel.node, returns, definition)),
     isRunning: () => panel.running,
     leave: () => app?.close(), // A frame loses its document when it is taken off the page.
+    enter: () => app?.reopen(),
     close() {
       panel.cancel();
       app?.close();
@@ -119,7 +120,8 @@ function argumentsCard(item, page, run) {
 
   function call() {
     views.select(editor === form ? "Form" : "JSON");
-    return node.reportValidity() ? item.call(editor.read() ?? {}) : null;
+    const values = editor.read() ?? {}; // Reading also checks the unions.
+    return node.reportValidity() ? item.call(values) : null;
   }
 
   async function onsubmit(event) {

@@ -22,7 +22,8 @@ const views = new Map();
 const sidebar = new Sidebar();
 const connecting = () => h(".empty", h("p.muted", "Connecting…"));
 const main = h("main", connecting());
-const brand = h("a.brand", { href: "#" });
+const toOverview = { href: "#", onclick: () => sidebar.clearSearch() }; // On a phone, a search covers the overview.
+const brand = h("a.brand", toOverview);
 const authorizeButton = button("", () => page.authorize());
 const settings = { credentials: {}, version: undefined };
 const page = {
@@ -51,7 +52,8 @@ function changeCaller(credentials) {
   if (Object.keys(settings.credentials).length && !same(credentials, settings.credentials)) {
     for (const hash of views.keys()) dropView(hash);
     Object.assign(page, { client: null, server: null, items: [] });
-    sidebar.clear();
+    sidebar.clearSearch();
+    sidebar.show([]);
     fill(main, connecting());
   }
   load({ credentials });
@@ -132,8 +134,10 @@ function route(problem) {
   document.body.dataset.view = item ? "item" : page.server ? "overview" : "closed";
   document.title = `${item ? `${item.label} · ` : ""}${serverTitle()}`;
   sidebar.mark(item?.hash ?? "#");
-  if (item) fill(main, h("a.back", { href: "#" }, icon("back"), "Everything"), view.node);
-  else if (!page.server)
+  if (item) {
+    fill(main, h("a.back", toOverview, icon("back"), "Everything"), view.node);
+    view.enter?.();
+  } else if (!page.server)
     fill(
       main,
       h(
@@ -166,9 +170,9 @@ async function connectHost() {
   });
 }
 
-/** A double click or a held Enter key would otherwise submit again as soon as a quick call has ended. */
+/** A double click or a held Enter key would otherwise repeat a quick call, or answer the next question unread. */
 function ignoreRepeats(event) {
-  const isDoubleClick = event.detail > 1 && event.target.closest("button")?.type === "submit";
+  const isDoubleClick = event.detail > 1 && event.target.closest("button:not([type=button]), .question button");
   const isHeldEnter =
     event.repeat &&
     event.key === "Enter" &&

@@ -51,7 +51,8 @@ function elicitation(params, answer) {
   }
   const schema = params.requestedSchema;
   const form = buildForm(schema, { titles: true });
-  form.write(Object.fromEntries(Object.entries(schema.properties ?? {}).map(([name, field]) => [name, field.default])));
+  const defaults = Object.entries(schema.properties ?? {}).map(([name, field]) => [name, field.default]);
+  form.write(Object.fromEntries(defaults.filter(([, value]) => value != null && value !== "")));
   const accept = () => answer({ action: "accept", content: form.read() });
   return card("The server asks", accept, [message, form.node], h("button.primary", "Answer"), refusals);
 }

@@ -44,9 +44,9 @@ export class Sidebar {
     this.#draw();
   }
 
-  clear() {
+  clearSearch() {
     this.#search.value = "";
-    this.show([]);
+    this.#draw();
   }
 
   mark(hash) {

@@ -4,6 +4,7 @@ import { badge, copyButton, fill, h } from "./dom.js";
 import { codeView, jsonView } from "./json.js";
 
 const MAX_EXCHANGES = 50; // A task is polled without end. The first request always stays.
+const MAX_ARGUMENT = 30_000; // Characters, of up to 4 bytes. Linux refuses an argument of over 128 KiB.
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
@@ -23,12 +24,14 @@ function shellHeader({ name, prefix, variable }) {
 export const shellWord = (text) => (/^[\w./:%-]+$/.test(text) ? text : quoted(text));
 
 export function curl({ url, credentials, headers, body }) {
+  const json = JSON.stringify(body);
+  const isPiped = json.length > MAX_ARGUMENT; // The shell's own `printf` has no such limit.
   return [
-    `curl -N ${shellWord(url)}`,
+    `${isPiped ? `printf %s ${quoted(json)} | ` : ""}curl -N ${shellWord(url)}`,
     ...variablesFor(credentials).map((header) => `-H ${shellHeader(header)}`),
     // curl drops a header that has nothing after its colon, and sends an empty one for a semicolon.
     ...Object.entries(headers).map(([name, value]) => `-H ${quoted(value ? `${name}: ${value}` : `${name};`)}`),
-    `--data-raw ${quoted(JSON.stringify(body))}`,
+    isPiped ? "--data-binary @-" : `--data-raw ${quoted(json)}`,
   ].join(" \\\n  ");
 }
 
