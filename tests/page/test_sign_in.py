@@ -1,5 +1,6 @@
 """Signing in from the page, in Chromium."""
 
+import threading
 from typing import Annotated
 
 import httpx2
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 from fastapi_mcp_server import McpIdentity, McpRouter
 from fastapi_mcp_server.auth import AuthorizationServer, JwtBearer
-from tests.page.actions import outcome, press
+from tests.page.actions import authorize, outcome, press
 from tests.support.oidc import run_oidc_provider
 from tests.support.servers import free_port, serve_in_thread
 
@@ -62,7 +63,7 @@ def url():
         yield url
 
 
-def test_a_password_signs_in_and_the_next_caller_sees_nothing_of_the_last(page, url):
+def test_a_password_signs_in_and_only_another_user_clears_the_work(page, url):
     page.goto(f"{url}/api/mcp/docs#tool/whoami")
     dialog = open_dialog(page)
     enter_account(page, "ada", "wrong")
@@ -71,6 +72,13 @@ def test_a_password_signs_in_and_the_next_caller_sees_nothing_of_the_last(page, 
     page.get_by_label("note").fill("private")
     press(page, "Run")
     expect(outcome(page)).to_have_text("ada")
+
+    page.route("**/mcp", lambda route: route.fulfill(status=401), times=1)
+    press(page, "Run")
+    expect(page.get_by_role("banner").get_by_role("button").last).to_have_text("Authorize")
+    authorize(page, "ada")  # Another token of the same user.
+    expect(page.get_by_role("button", name="Authorized")).to_be_visible()
+    expect(page.get_by_label("note")).to_have_value("private")
 
     open_dialog(page)
     enter_account(page, "sam", "sésame &")
@@ -91,6 +99,25 @@ def test_connect_has_the_name_and_the_header_before_anyone_signs_in(page, url, p
     )
 
 
+def test_signing_in_keeps_a_found_tools_form_and_its_running_call(page):
+    app, mcp, release = FastAPI(), McpRouter(tool_search=True), threading.Event()
+
+    @mcp.tool
+    def brew(tea: str) -> str:
+        return f"{tea} {release.wait(60)}"
+
+    app.include_router(mcp)
+    with serve_in_thread(app) as url:
+        page.goto(f"{url}/mcp/docs#tool/brew")
+        page.get_by_label("tea").fill("Assam")
+        press(page, "Run")
+        authorize(page, "any")
+        expect(page.get_by_role("button", name="Authorized")).to_be_visible()
+        release.set()
+        expect(outcome(page)).to_have_text("Assam True")
+        expect(page.get_by_label("tea")).to_have_value("Assam")
+
+
 def test_the_code_flow_with_our_authorization_server(page, tmp_path):
     port = free_port()
     login = AuthorizationServer(
@@ -102,7 +129,7 @@ def test_the_code_flow_with_our_authorization_server(page, tmp_path):
         common_scopes=["read", "write"],
     )
     app, mcp = app_with(login.bearer, list_unauthorized=True)
-    mcp.add_tool(lambda: "Saved", name="save", dependencies=[Security(login.bearer, scopes=["write"])])
+    mcp.add_tool(lambda note: note, name="save", dependencies=[Security(login.bearer, scopes=["write"])])
     app.include_router(login)
 
     def sign_in():
@@ -117,14 +144,32 @@ def test_the_code_flow_with_our_authorization_server(page, tmp_path):
         dialog = open_dialog(page)
         sign_in().get_by_role("button", name="Deny").click(no_wait_after=True)
         expect(dialog.get_by_role("alert")).to_contain_text("The issuer refused")
-        enter_account(sign_in(), "ada", "any")
+        page.evaluate("[opens, open] = [open, () => null]; null")
+        press(page, "Sign in")
+        expect(dialog.get_by_role("alert")).to_contain_text("The browser blocked the window")
+        page.evaluate("open = opens; null")
+
+        expect(dialog.get_by_role("checkbox", name="write")).not_to_be_checked()
+        first, second = sign_in(), sign_in()
+        expect(dialog).to_contain_text("Waiting for the sign-in window")
+        second.close()
+        expect(dialog.get_by_role("alert")).to_contain_text("seems to be closed")
+        page.keyboard.press("Escape")
+        enter_account(first, "ada", "any")
+
+        page.get_by_label("note").fill('"Saved"')
         press(page, "Run")
         press(page, "Enter credentials")
-        expect(page.get_by_label("Scopes")).to_have_value("read write")
+        for scope in ("read", "write"):
+            expect(dialog.get_by_role("checkbox", name=scope)).to_be_checked()
         enter_account(sign_in(), "ada", "any")
-        expect(outcome(page)).to_contain_text("Run it to see the result")
-        press(page, "Run")
+        with page.expect_request(lambda request: "tools/call" in (request.post_data or "")) as call:
+            press(page, "Run")
         expect(outcome(page)).to_have_text("Saved")
+
+        press(open_dialog(page), "Forget")
+        expect(dialog).to_have_count(0)
+        assert httpx2.post(call.value.url, headers=call.value.headers, content=call.value.post_data).status_code == 401
     assert page.context.pages == [page]
 
 
@@ -138,7 +183,7 @@ def test_the_code_flow_with_an_outside_issuer(page):
             expect(dialog.get_by_role("alert")).to_contain_text("enter a client ID")
 
             dialog.get_by_text("OAuth client").click()
-            client = {"redirect_uris": [dialog.locator("code").inner_text()], "token_endpoint_auth_method": "none"}
+            client = {"redirect_uris": [dialog.locator("code").last.inner_text()], "token_endpoint_auth_method": "none"}
             page.get_by_label("Client ID").fill(httpx2.post(f"{oidc.issuer}/reg", json=client).json()["client_id"])
             press(page, "Sign in")
             press(page, "Run")

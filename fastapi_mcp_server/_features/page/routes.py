@@ -2,7 +2,7 @@
 
 import hashlib
 import html
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import cache, partial
 from importlib.resources import files
 from string import Template
@@ -16,8 +16,9 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Match, compile_path
 from starlette.types import Scope
 
-from ..._call.runtime import MountedEndpoint
-from ..._call.server import Server
+from ..._call.call import Call
+from ..._call.runtime import Method, MountedEndpoint
+from ..._call.server import Feature, Server
 from ..._fastapi import (
     APIKeyBase,
     APIRoute,
@@ -28,6 +29,7 @@ from ..._fastapi import (
     route_contexts,
 )
 from ..._protocol.codec import JsonObject, dump
+from ..._protocol.jsonrpc import Result
 from .openapi import add_operation
 
 
@@ -71,6 +73,17 @@ def add_page(router: APIRouter, server: Server, entry: HandlersRoute, path: str,
     options: dict[str, Any] = {"name": "mcp_page", "operation_id": "mcp_page", "include_in_schema": False}
     router.routes.append(_PageRoute(served.route_path, served, methods=["GET", "HEAD"], **options))
     add_operation(entry, path, page)
+    server.use(_Caller())
+
+
+class _Caller(Feature):
+    """Tells the page whether two tokens are one user's, so that signing in again keeps that user's work."""
+
+    def methods(self) -> Mapping[str, Method]:
+        return {"fastapi-mcp-server/caller": Method(self._name)}
+
+    async def _name(self, call: Call) -> Result:
+        return Result.of({"id": hashlib.sha256(call.owner.encode()).hexdigest() if call.owner else None})
 
 
 def find_page(app: Any, endpoint: str) -> str | None:

@@ -1,7 +1,7 @@
 // The dialog that takes credentials. They stay in this tab's memory.
 
-import { button, focusFirst, h, icon, iconButton, openDialog } from "./dom.js";
-import { signInForms } from "./sign-in.js";
+import { button, fill, focusFirst, h, icon, iconButton, openDialog } from "./dom.js";
+import { hasTokens, revokeTokens, signInForms } from "./sign-in.js";
 
 const NAME = "[!#$%&'*+.^_`\\|~0-9A-Za-z\\-]+";
 const VALUE = "[ -~]*";
@@ -9,7 +9,10 @@ const VALUE = "[ -~]*";
 const RESERVED =
   /^(cookie|host|origin|referer|date|connection|content-length|sec-.*|proxy-.*|accept|content-type|mcp-.*)$/i;
 
-/** `access` says how the server takes credentials, and `scopes` are those that a call lacked. */
+// A sign-in window still counts after its dialog has closed, until the credentials change in another way.
+let unchanged = new AbortController();
+
+/** `access` and `scopes` are those of `signInForms`. `apply(credentials, userName)` gets the result. */
 export function openAuthorize(access, scopes, current, apply) {
   const { Authorization: authorization = "", ...others } = current;
   const bearer = authorization.match(/^Bearer (.*)/)?.[1];
@@ -51,9 +54,29 @@ export function openAuthorize(access, scopes, current, apply) {
     return row.name;
   }
 
-  function finish(credentials) {
-    dialog.close();
-    apply(credentials);
+  function change(credentials, userName) {
+    unchanged.abort();
+    unchanged = new AbortController();
+    apply(credentials, userName);
+  }
+
+  function finish(credentials, userName) {
+    document.querySelector("dialog.authorize")?.close(); // This one, or one that was opened after it.
+    change(credentials, userName);
+  }
+
+  async function forget() {
+    if (!hasTokens()) return finish({});
+    change({});
+    const status = h("p", { role: "alert" }, "Revoking the token…");
+    fill(body, status);
+    try {
+      await revokeTokens();
+      dialog.close();
+    } catch (error) {
+      fill(status, `The token is forgotten here, but its issuer has not revoked it. ${error.message}`);
+      body.append(h(".actions", button("", forget, "Try again")));
+    }
   }
 
   function headers() {
@@ -69,8 +92,8 @@ export function openAuthorize(access, scopes, current, apply) {
     finish({ ...headers(), ...(given && { Authorization: `Bearer ${given}` }) });
   }
 
-  const closed = new AbortController();
-  const forms = signInForms(access, scopes, closed.signal, (header) => finish({ ...headers(), Authorization: header }));
+  const signedIn = (header, userName) => finish({ ...headers(), Authorization: header }, userName);
+  const forms = signInForms(access, scopes, unchanged.signal, signedIn);
   const manual = h(
     "form.fields",
     { onsubmit },
@@ -79,12 +102,13 @@ export function openAuthorize(access, scopes, current, apply) {
     h(
       ".actions",
       h(forms.length ? "button" : "button.primary", "Apply"),
-      Object.keys(current).length > 0 && button("", () => finish({}), "Forget"),
+      (Object.keys(current).length > 0 || hasTokens()) && button("", forget, "Forget"),
     ),
   );
   const note = h("p.muted", "Credentials go with every request, and are forgotten when you leave or reload the page.");
-  const dialog = openDialog("Authorize", h(".fields", note, forms, manual));
-  dialog.addEventListener("close", () => closed.abort());
+  const body = h(".fields", note, forms, manual);
+  const dialog = openDialog("Authorize", body);
+  dialog.classList.add("authorize");
   const declared = Object.fromEntries(keyHeaders(access).map((name) => [name, ""]));
   for (const [name, value] of Object.entries({ ...declared, ...(bearer === undefined ? current : others) }))
     addRow(name, value);

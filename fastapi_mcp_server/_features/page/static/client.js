@@ -16,9 +16,11 @@ export class Client {
   #lastId = 0;
   #session = null;
 
-  constructor(url, credentials) {
+  /** `onRefused(status)` hears of each 401 and 403. */
+  constructor(url, credentials, onRefused) {
     this.url = url;
     this.credentials = credentials;
+    this.onRefused = onRefused;
     this.version = STATELESS;
   }
 
@@ -71,7 +73,8 @@ export class Client {
       ...(this.#session && { "Mcp-Session-Id": this.#session }),
       ...mirrors,
     };
-    return { url: this.url, credentials: this.credentials, headers, body: { jsonrpc: "2.0", ...message } };
+    const { url, credentials, onRefused } = this;
+    return { url, credentials, onRefused, headers, body: { jsonrpc: "2.0", ...message } };
   }
 
   async request(method, params, options) {

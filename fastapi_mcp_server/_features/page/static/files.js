@@ -76,7 +76,7 @@ export function file(schema, context) {
   }
 
   function pick() {
-    if (!picker.files.length) return keep(), changed();
+    if (!picker.files.length) return (keep(), changed());
     whileBusy(readFile, (value, picked) => {
       if (value instanceof Error) return keep();
       [content, input.value] = [value, `${picked.name} (${count(picked.size, "byte")})`];
@@ -87,7 +87,9 @@ export function file(schema, context) {
   function sendByLink() {
     send.hidden = true;
     remove.focus();
-    whileBusy(upload, (id, picked) => (id instanceof Error ? (send.hidden = false) : keep(id, `${picked.name} (${id})`)));
+    whileBusy(upload, (id, picked) =>
+      id instanceof Error ? (send.hidden = false) : keep(id, `${picked.name} (${id})`),
+    );
   }
 
   keep();

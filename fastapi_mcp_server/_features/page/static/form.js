@@ -206,7 +206,10 @@ function union(variants, schema, context) {
   function draw() {
     const variant = menu.read();
     if (variant && !chosen()) {
-      controls.set(variant, controlFor(withTags(variant, context.root), { ...context, required: true, depth: 0, onEmptied: null }));
+      controls.set(
+        variant,
+        controlFor(withTags(variant, context.root), { ...context, required: true, depth: 0, onEmptied: null }),
+      );
       if (chosen().input) chosen().input.ariaLabel = `${context.name} as ${variant.name}`;
     }
     fill(body, chosen()?.node);

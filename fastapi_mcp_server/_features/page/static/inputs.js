@@ -153,8 +153,11 @@ export function scalarUnion(variants, schema, context) {
   function follow() {
     const value = tryParse(input.value);
     const variant = takenFor(variants, value, context.root);
-    const isOwnType = variant && variant.type !== "string" && (variant.type === "boolean") === (typeof value === "boolean");
-    choose(isOwnType && typeof value !== "string" ? variant : takenFor(variants, input.value || undefined, context.root));
+    const isOwnType =
+      variant && variant.type !== "string" && (variant.type === "boolean") === (typeof value === "boolean");
+    choose(
+      isOwnType && typeof value !== "string" ? variant : takenFor(variants, input.value || undefined, context.root),
+    );
   }
 
   const convert = (value) => (chosen().type === "string" ? value : (tryParse(value) ?? value));
@@ -197,7 +200,12 @@ export function checkboxes(choices, schema, { required, titles }) {
   const ticked = new Set();
   const labels = choices.map((choice) => {
     const oninput = () => (ticked.delete(choice) || ticked.add(choice), draw());
-    return h("label", h("input", { type: "checkbox", oninput }), choice.title, h("span.badge", { "aria-hidden": "true" }));
+    return h(
+      "label",
+      h("input", { type: "checkbox", oninput }),
+      choice.title,
+      h("span.badge", { "aria-hidden": "true" }),
+    );
   });
 
   function draw() {
@@ -215,7 +223,8 @@ export function checkboxes(choices, schema, { required, titles }) {
     read: () => (ticked.size || required || titles ? [...ticked].map(({ value }) => value) : undefined),
     write(values) {
       ticked.clear();
-      for (const value of Array.isArray(values) ? values : []) ticked.add(choices.find((one) => same(one.value, value)));
+      for (const value of Array.isArray(values) ? values : [])
+        ticked.add(choices.find((one) => same(one.value, value)));
       ticked.delete(undefined);
       draw();
     },

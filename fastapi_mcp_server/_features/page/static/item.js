@@ -36,7 +36,8 @@ export function badgesOf({ entry, scopes, tags }) {
 
 /**
  * `page` has the current `client` and `server`, and `authorize()`. The view has a `node`, and can have `select(part)`,
- * `isRunning()`, `leave()` and `enter()` for when another view is shown and this one again, and `close()`.
+ * `isRunning()`, `read()` and `write(values)` for its arguments, `leave()` and `enter()` for when another view is shown
+ * and then this one again, and `close()`.
  */
 export function itemView(item, page) {
   const body = (item.kind === "skill" ? skillBody : callBody)(item, page);
@@ -70,8 +71,10 @@ function callBody(item, page) {
       h(".body", schemaView(outputSchema) ?? jsonView(outputSchema)),
     );
   const definition = h("details.definition", h("summary", "Definition, as hosts get it"), jsonView(item.entry));
+  const card = argumentsCard(item, page, run);
   return {
-    node: h(".columns", argumentsCard(item, page, run), h(".column", app?.node, panel.node, returns, definition)),
+    ...card,
+    node: h(".columns", card.node, h(".column", app?.node, panel.node, returns, definition)),
     isRunning: () => panel.running,
     leave: () => app?.close(), // A frame loses its document when it is taken off the page.
     enter: () => app?.reopen(),
@@ -150,5 +153,11 @@ function argumentsCard(item, page, run) {
     h(".body", views.bodies),
     h("footer", submit, copyButton("Copy as curl", asCurl)),
   );
-  return node;
+
+  function write(values) {
+    editor.write(values);
+    blank.hidden = !form.isBlank();
+  }
+
+  return { node, read: () => editor.read(), write };
 }

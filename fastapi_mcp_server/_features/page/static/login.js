@@ -2,43 +2,26 @@
 // The request comes from the page over a same-origin channel and never from the address, so a link cannot start one.
 
 import { toBase64 } from "./json.js";
-import { fetchJson, formOf, requestToken } from "./oauth.js";
+import { discover, fetchJson, formOf, requestToken, revokeToken } from "./oauth.js";
 
-const FLOW_KEY = "fastapi-mcp-server/login";
 const PAGE_TIMEOUT = 5000; // Milliseconds.
 
 const redirectUri = location.origin + location.pathname;
 const reply = new URLSearchParams(location.search);
-const flow = reply.size ? JSON.parse(sessionStorage.getItem(FLOW_KEY)) : null;
-const channel = new BroadcastChannel(`${FLOW_KEY}/${flow?.id ?? location.hash.slice(1)}`);
+// The state names the channel, so that a login can end in another window than it began in, as with a link by mail.
+const id = reply.get("state")?.split(".")[0] ?? location.hash.slice(1);
+const channel = new BroadcastChannel(`fastapi-mcp-server/login/${id}`);
 
 const base64Url = (bytes) => toBase64(bytes).replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "");
 const randomText = () => base64Url(crypto.getRandomValues(new Uint8Array(32)));
 
-function askPage() {
+/** Resolves to the page's request, with the `flow` that this window or an earlier one has told it of. */
+function askPage(message) {
   return new Promise((resolve, reject) => {
-    channel.onmessage = ({ data }) => resolve(data);
-    channel.postMessage({ ready: true });
-    setTimeout(reject, PAGE_TIMEOUT, new Error("No page is waiting for this sign-in. Start again from Authorize."));
+    channel.onmessage = ({ data }) => data.request && resolve(data.request);
+    channel.postMessage(message);
+    setTimeout(reject, PAGE_TIMEOUT, new Error("The page was closed or reloaded. Start again from its Authorize."));
   });
-}
-
-/** The issuer's metadata, from the addresses that MCP tells clients to try. */
-async function discover(issuer) {
-  const { origin, pathname } = new URL(issuer);
-  const path = pathname.replace(/\/$/, "");
-  const urls = new Set([
-    `${origin}/.well-known/oauth-authorization-server${path}`,
-    `${origin}/.well-known/openid-configuration${path}`,
-    `${origin}${path}/.well-known/openid-configuration`,
-  ]);
-  let failure;
-  for (const url of urls) {
-    const metadata = await fetchJson(url).catch((error) => void (failure = error));
-    if (metadata?.issuer === issuer) return metadata;
-    if (metadata) failure = new Error(`${url} describes the issuer ${metadata.issuer}, not ${issuer}.`);
-  }
-  throw failure;
 }
 
 async function register({ registration_endpoint: url }) {
@@ -63,7 +46,7 @@ async function start({ issuer, metadataUrl, endpoints, resource, scope, clientId
   const metadata = endpoints ?? (await (issuer ? discover(issuer) : fetchJson(metadataUrl)));
   const url = new URL(metadata.authorization_endpoint, location);
   if (!/^https?:$/.test(url.protocol)) throw new Error(`The authorization endpoint ${url} is no web address.`);
-  const [state, verifier] = [randomText(), randomText()];
+  const [state, verifier] = [`${id}.${randomText()}`, randomText()];
   const digest = await crypto.subtle.digest("SHA-256", new TextEncoder().encode(verifier));
   const query = {
     response_type: "code",
@@ -76,13 +59,12 @@ async function start({ issuer, metadataUrl, endpoints, resource, scope, clientId
     resource,
   };
   for (const [name, value] of formOf(query)) url.searchParams.set(name, value);
-  const started = { id: location.hash.slice(1), state, verifier, metadata, clientId: query.client_id };
-  sessionStorage.setItem(FLOW_KEY, JSON.stringify(started));
+  await askPage({ flow: { state, verifier, metadata, clientId: query.client_id } });
   location.replace(url);
 }
 
-function finish({ resource, clientSecret }) {
-  const { state, verifier, metadata, clientId } = flow;
+async function finish({ resource, clientSecret, flow }) {
+  const { state, verifier, metadata, clientId } = flow ?? {};
   if (reply.get("state") !== state) throw new Error("The issuer's reply belongs to another sign-in.");
   const needsIssuer = metadata.authorization_response_iss_parameter_supported || reply.has("iss");
   if (metadata.issuer && needsIssuer && reply.get("iss") !== metadata.issuer)
@@ -90,28 +72,30 @@ function finish({ resource, clientSecret }) {
   if (reply.has("error"))
     throw new Error(`The issuer refused: ${reply.get("error_description") ?? reply.get("error")}`);
   const grant = { grant_type: "authorization_code", code: reply.get("code"), code_verifier: verifier };
-  return requestToken(
-    metadata.token_endpoint,
-    { ...grant, redirect_uri: redirectUri, resource },
-    { clientId, clientSecret },
-  );
+  const client = { clientId, clientSecret };
+  const token = await requestToken(metadata.token_endpoint, { ...grant, redirect_uri: redirectUri, resource }, client);
+  return { token, clientId, revocationUrl: metadata.revocation_endpoint };
 }
+
+const say = (text) => (document.querySelector("p").textContent = text);
 
 /** The page shows the outcome, and then has this window close. */
-function end(outcome) {
-  channel.onmessage = () => close();
-  channel.postMessage(outcome);
-  document.querySelector("p").textContent = outcome.error ?? "You are signed in, and can close this window.";
+function end(outcome, text) {
+  channel.onmessage = ({ data }) => data.close && close();
+  channel.postMessage({ outcome });
+  say(`${text} You can close this window.`);
 }
 
-if (flow) {
-  sessionStorage.removeItem(FLOW_KEY);
-  history.replaceState(null, "", redirectUri); // Takes the code out of the browser's history.
-}
+history.replaceState(null, "", redirectUri); // Takes the code out of the browser's history.
 try {
-  const request = await askPage();
-  if (flow) end({ token: await finish(request) });
+  const request = await askPage({});
+  if (request.isOver) end({}, "This sign-in is no longer needed.");
+  else if (request.revoke) {
+    say("Signing out…");
+    await Promise.all(request.revoke.map(revokeToken));
+    end({}, "You are signed out.");
+  } else if (reply.size) end(await finish(request), "You are signed in.");
   else await start(request);
 } catch (error) {
-  end({ error: error.message });
+  end({ error: error.message }, error.message);
 }

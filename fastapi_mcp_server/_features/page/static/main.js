@@ -25,7 +25,7 @@ const main = h("main", connecting());
 const toOverview = { href: "#", onclick: () => sidebar.clearSearch() }; // On a phone, a search covers the overview.
 const brand = h("a.brand", toOverview);
 const authorizeButton = button("", () => page.authorize());
-const settings = { credentials: {}, version: undefined };
+const settings = { credentials: {}, userName: undefined, version: undefined };
 const page = {
   client: null,
   server: null,
@@ -33,12 +33,16 @@ const page = {
   unlisted: null, // With tool search: the tool that was last opened without being in `items`.
   problems: [],
   load,
-  authorize: async (scopes = []) => openAuthorize(await access, scopes, settings.credentials, changeCaller),
+  authorize: async (wanted = []) => {
+    const scopes = { wanted, known: page.items.flatMap((item) => item.scopes) };
+    openAuthorize(await access, scopes, settings.credentials, changeCredentials);
+  },
   findTool: (name) => page.items.find(({ kind, label }) => kind === "tool" && label === name),
 };
 // If this cannot be read, credentials can still be typed in.
 const access = fetchJson(new URL("access.json", import.meta.url)).catch(() => ({ schemes: [] }));
 let publicName = null; // What the server is called before it lets the page in.
+let owner = null; // Who was signed in when the views were last shown: `id`, `clients`, and the last `refusal`.
 let lastLoad = 0;
 let shownView = null;
 
@@ -47,40 +51,60 @@ function endpointUrl() {
   return location.origin + segments.slice(0, segments.length - root.dataset.depth).join("/") + root.dataset.endpoint;
 }
 
-/** Nothing that one caller typed or saw is left for the next. Someone who signs in for the first time keeps their work. */
-function changeCaller(credentials) {
-  if (Object.keys(settings.credentials).length && !same(credentials, settings.credentials)) {
-    for (const hash of views.keys()) dropView(hash);
-    Object.assign(page, { client: null, server: null, items: [] });
-    sidebar.clearSearch();
-    sidebar.show([]);
-    fill(main, connecting());
-  }
-  load({ credentials });
+function changeCredentials(credentials, userName) {
+  if (owner && !Object.keys(credentials).length) forgetOwner();
+  main.inert = true; // Until it is known whose work this is.
+  load({ credentials, userName });
+}
+
+/** Nothing that one user typed or saw is left for the next. */
+function forgetOwner() {
+  for (const hash of views.keys()) dropView(hash);
+  Object.assign(page, { client: null, server: null, items: [] });
+  owner = null;
+  sidebar.clearSearch();
+  sidebar.show([]);
+  fill(main, connecting());
+}
+
+/** Without an `id` from the server or a user name, only a sign-in that answers a refusal counts as the same user's. */
+function admit(client, id) {
+  const isSame = id && owner?.id ? id === owner.id : owner?.refusal || same(client.credentials, owner?.credentials);
+  if (owner && !isSame) forgetOwner();
+  const clients = [...(owner?.clients ?? []), client];
+  for (const earlier of clients) earlier.credentials = client.credentials; // A running call outlives its first token.
+  owner = { id, clients, credentials: client.credentials, refusal: null };
 }
 
 async function load(changes = {}) {
-  const { credentials, version } = Object.assign(settings, changes);
+  const { credentials, userName, version } = Object.assign(settings, changes);
   const thisLoad = ++lastLoad;
-  const client = new Client(url, credentials);
+  const isSignedIn = Object.keys(credentials).length > 0;
+  const client = new Client(url, credentials, (status) => {
+    if (!owner?.clients.includes(client)) return;
+    owner.refusal = status;
+    drawHeader();
+  });
   main.ariaBusy = "true";
-  let found;
+  let found, caller;
   try {
     const server = await client.connect(version);
+    caller = isSignedIn && (await client.request("fastapi-mcp-server/caller").catch(() => null));
     found = { server, ...(await loadCatalog(client, server.capabilities)) };
   } catch (error) {
     found = { server: null, items: [], problems: [error] };
   }
   if (!found.server) publicName = (await access).name;
   if (thisLoad !== lastLoad) return;
+  if (found.server && isSignedIn) admit(client, caller?.id ?? userName);
   Object.assign(page, found, { client, unlisted: null });
-  const entries = new Map(page.items.map((item) => [item.hash, item.entry]));
-  // Without a server, nothing is known to have changed.
-  for (const [hash, view] of views) if (page.server && view.entry !== pretty(entries.get(hash))) dropView(hash);
-  main.ariaBusy = null;
   sidebar.show(page.items, hasToolSearch(page.items) ? (query) => searchTools(client, query) : null);
   drawHeader();
-  route();
+  try {
+    await route();
+  } finally {
+    if (thisLoad === lastLoad) Object.assign(main, { ariaBusy: null, inert: false });
+  }
 }
 
 function dropView(hash) {
@@ -88,13 +112,17 @@ function dropView(hash) {
   views.delete(hash);
 }
 
+/** A view whose definition has changed is made anew, with the arguments that it had, unless its call is running. */
 function viewOf(item) {
-  if (!views.has(item.hash)) {
-    const idle = views.size >= MAX_VIEWS && [...views].find(([, view]) => !view.isRunning?.());
-    if (idle) dropView(idle[0]);
-    views.set(item.hash, itemView(item, page));
-  }
-  return views.get(item.hash);
+  const kept = views.get(item.hash);
+  if (kept && (kept.entry === pretty(item.entry) || kept.isRunning?.())) return kept;
+  const idle = kept ? [item.hash] : views.size >= MAX_VIEWS && [...views].find(([, view]) => !view.isRunning?.());
+  const values = kept?.read?.();
+  if (idle) dropView(idle[0]);
+  const view = itemView(item, page);
+  if (values) view.write(values);
+  views.set(item.hash, view);
+  return view;
 }
 
 const serverTitle = () => page.server?.info.title ?? page.server?.info.name ?? publicName ?? "MCP server";
@@ -102,7 +130,7 @@ const serverTitle = () => page.server?.info.title ?? page.server?.info.name ?? p
 function drawHeader() {
   const version = page.server?.info.version;
   fill(brand, h("span.logo", icon("plug")), h("strong", serverTitle()), version && badge(version, "mono"));
-  const authorized = page.server !== null && Object.keys(settings.credentials).length > 0;
+  const authorized = page.server !== null && owner !== null && owner.refusal !== 401;
   fill(authorizeButton, icon(authorized ? "lock" : "unlock"), h("span", authorized ? "Authorized" : "Authorize"));
   authorizeButton.classList.toggle("granted", authorized);
 }

@@ -36,7 +36,8 @@ export function whyNot(chosen, variants, value, root) {
 
 function best(variants, value, root) {
   const found = variants.map((variant) => ({ variant, ...fit(variant, value, root) })).filter(({ level }) => level);
-  const isBetter = (a, b) => (a.keys != null && b.keys != null && a.keys !== b.keys ? a.keys > b.keys : a.level > b.level);
+  const isBetter = (a, b) =>
+    a.keys != null && b.keys != null && a.keys !== b.keys ? a.keys > b.keys : a.level > b.level;
   return (
     found.find(({ level, keys }) => level === EXACT && keys == null) ??
     found.reduce((first, other) => (isBetter(other, first) ? other : first), found[0])

@@ -44,6 +44,8 @@ export async function post(request, { signal, watcher, onMessage } = {}) {
     if (final === undefined) throw new Failure(error.message, { disconnected: true });
   }
   const { status, headers } = exchange;
+  const refused = [status, final?.error?.code].find((code) => code === 401 || code === 403);
+  if (refused) request.onRefused?.(refused);
   if (final?.jsonrpc && final.error) throw failureOf(final.error, { status, headers });
   if (status >= 300) throw new Failure(refusal(final) || `HTTP ${status}`, { status, headers });
   if (request.body.method && "id" in request.body && !final?.result) {
