@@ -46,7 +46,8 @@ class Uploads:
 
     def route(self, endpoint: str) -> APIRoute:
         path = endpoint.rstrip("/") + "/_uploads/{mcp_link}/{mcp_file:path}"
-        return _LinkRoute(path, self._serve, methods=["GET", "PUT"], name="mcp_upload", include_in_schema=False)
+        options: dict[str, Any] = {"name": "mcp_upload", "operation_id": "mcp_upload", "include_in_schema": False}
+        return _LinkRoute(path, self._serve, methods=["GET", "PUT"], **options)
 
     def _note_files(self, tool: Tool) -> Tool:
         if self._server.load_uploads is None and not tool.internal and self._keys_of(tool):
