@@ -68,7 +68,8 @@ class Kind(NamedTuple):
 
 
 def scalar(annotation, how, *values):
-    return lambda rng, *_: Kind(annotation, lambda: [([how, text(value)], value) for value in [rng.choice(values)]][0])
+    samples = [([how, text(value)], value) for value in values]
+    return lambda rng, *_: Kind(annotation, lambda: rng.choice(samples))
 
 
 def text(value):
