@@ -80,7 +80,7 @@ $(UV):
 # An environment of its own, so that only the benchmark installs FastMCP.
 .venv-bench/.installed: pyproject.toml | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench
-	$(UV) pip install --quiet --compile-bytecode --python .venv-bench --editable ".[client,scripts,tasks]" --group bench
+	$(UV) pip install --quiet --compile-bytecode --python .venv-bench --editable ".[client,login,scripts,tasks]" --group bench
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv-bench-fastapi-mcp
 	$(UV) pip install --quiet --compile-bytecode --python .venv-bench-fastapi-mcp --group bench-fastapi-mcp
 	touch $@

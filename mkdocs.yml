@@ -35,6 +35,7 @@ nav:
       - Login for your own users: login.md
       - Identity providers: providers.md
       - Scopes, visibility and rate limits: policy.md
+      - Audit log: audit.md
   - Go to production:
       - Security: security.md
       - Deployment: deployment.md

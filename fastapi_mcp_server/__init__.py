@@ -9,6 +9,7 @@ from ._call.questions.forms import Choices
 from ._catalog.extension import McpExtension
 from ._catalog.group import McpGroup
 from ._catalog.handler import CatalogItem
+from ._features.audit.log import AuditEntry
 from ._features.localization.feature import Localization
 from ._features.localization.translations import GettextCatalogs, Translations
 from ._features.search.ranker import ToolRanker
@@ -41,6 +42,7 @@ __all__ = [
     "Ask",
     "Asker",
     "Audio",
+    "AuditEntry",
     "Cache",
     "CallContext",
     "CallRecord",

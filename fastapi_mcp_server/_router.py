@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from datetime import datetime
 from enum import Enum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, TypeVar, Unpack, overload
@@ -24,6 +25,7 @@ from ._catalog.options import ExposeOptions, SharedOptions, check_limiter, check
 from ._extras import import_extra
 from ._fastapi import RootRouter, is_async, lifespan_scope, name_of
 from ._features.apps import Apps
+from ._features.audit.log import AuditEntry, AuditLog, AuditOutcome
 from ._features.auth.feature import Authentication
 from ._features.extensions import OwnExtension
 from ._features.localization.feature import Localization, Localizer
@@ -105,6 +107,7 @@ class McpRouter(Registry, RootRouter):
             Default: a file in the user's state folder, which is right for all the workers of one machine.
         tasks: Where tasks are stored and run: `"sqlite:///tasks.db"`, `"postgresql://…"` or a `TaskManager`.
             Default: the database of `backend`.
+        audit: Store every call, for `audit_log`: True for the database of `backend`, or another database's URL.
         subscriptions: Advertise and serve change notifications.
         localization: Translates what the server publishes into each caller's language.
         tool_search: List only the `pinned` tools, and five with which a model finds and calls the others: True, or a
@@ -150,6 +153,7 @@ class McpRouter(Registry, RootRouter):
         secret_key: str | bytes | Sequence[str | bytes] | StateProtector | None = None,
         backend: str | Backend | None = None,
         tasks: str | TaskManager | None = None,
+        audit: bool | str = False,
         subscriptions: bool = False,
         localization: Localization | None = None,
         tool_search: bool | Literal["auto"] | ToolRanker = "auto",
@@ -245,6 +249,10 @@ class McpRouter(Registry, RootRouter):
 
         server.use(Safeguards(server, write_scopes))
         self._searches_by_itself = tool_search == "auto"
+        self._audit = None
+        if audit is not False:
+            self._audit = AuditLog(server, None if audit is True else audit, f"{name or ''} {self.prefix}{path}")
+            server.use(self._audit)
 
         origins = OriginPolicy(allowed_origins, allowed_hosts, require_origin)
         first = [depends for feature in server.features for depends in feature.dependencies]
@@ -254,8 +262,8 @@ class McpRouter(Registry, RootRouter):
         self.dependencies = list(dependencies or ())  # Only now, so that `auth` comes first at the endpoint.
 
         self.metadata_router = APIRouter()
-        """Serves the OAuth metadata. This router does too; include this one in the outermost app, first, where
-        this router is in a mounted app or behind a catch-all route."""
+        """Serves the OAuth metadata. This router does too; include this one in the outermost app where this router
+        is in a mounted app."""
         if route := authentication.metadata_route:
             self._root_route = route
             self.routes.append(route)
@@ -600,6 +608,23 @@ class McpRouter(Registry, RootRouter):
     def correlation_token(self, trace_id: str) -> str:
         """What stands for a trace id (32 hex digits) in log records, under the active secret key."""
         return self._telemetry.correlation_token(trace_id)
+
+    async def audit_log(
+        self,
+        *,
+        subject: str | None = None,
+        partition: Mapping[str, str] | None = None,
+        name: str | None = None,
+        outcome: AuditOutcome | None = None,
+        since: datetime | None = None,
+        limit: int = 100,
+    ) -> list[AuditEntry]:
+        """The stored calls of all workers that fit every filter given, newest first. It needs `audit=`."""
+        if self._audit is None:
+            raise RuntimeError("This router keeps no audit log. Give it audit=True.")
+        expect(str, subject=subject, name=name)
+        filters = {"subject": subject, "partition": partition, "name": name, "outcome": outcome, "since": since}
+        return await self._audit.entries(limit, **filters)
 
     def diagnostics(self) -> Diagnostics:
         """A snapshot of this router in this process, for a health or admin route."""

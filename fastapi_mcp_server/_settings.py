@@ -112,6 +112,10 @@ class Limits:
     """Unfinished tasks of one caller, across all workers."""
     max_tasks: int = 10_000
     """Unfinished tasks, across all workers."""
+    audit_lifetime: float = 30 * 24 * 3600
+    """How long an entry of the audit log is kept."""
+    max_audit_entries: int = 1_000_000
+    """Entries of the audit log, across all workers. Those nearest to their end make room."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -11,6 +11,7 @@ from ._features.auth.jwt import JwtBearer
 
 __all__ = [
     "AuthorizationServer",
+    "Connections",
     "Consent",
     "Grant",
     "Identity",
@@ -23,7 +24,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from ._features.login import AuthorizationServer, Consent, Grant, Upstream
+    from ._features.login import AuthorizationServer, Connections, Consent, Grant, Upstream
 else:
 
     def __getattr__(name: str) -> object:

@@ -47,7 +47,7 @@ def list_notes(user: Annotated[User, Depends(get_current_user)]) -> list[str]:
 # --8<-- [start:login]
 def check_password(username: str, password: str, users: Users) -> str | None:
     user = users.get(username, NOBODY)  # An unknown name takes as long to refuse as a wrong password.
-    return user.id if hasher.verify(password, user.password_hash) and not user.disabled else None
+    return user.id if hasher.verify(password, user.password_hash) else None
 
 
 def own_token(grant: Grant, users: Users) -> str | None:

@@ -2,7 +2,7 @@ import os
 import secrets
 from typing import Annotated
 
-from fastapi import Cookie, Depends, FastAPI, HTTPException, Security
+from fastapi import Cookie, FastAPI, HTTPException, Security
 from fastapi.responses import RedirectResponse
 
 from fastapi_mcp_server import McpRouter
@@ -54,18 +54,3 @@ def add_note(text: str, caller: Annotated[Identity, Security(login.bearer, scope
 app.include_router(login)
 app.include_router(mcp)
 # --8<-- [end:login]
-
-
-# --8<-- [start:grants]
-@app.get("/connected-apps")
-async def connected_apps(user: Annotated[Identity, Depends(browser_user)]) -> list[dict[str, str]]:
-    return [{"id": grant.id, "name": grant.client_name, "at": grant.destination} for grant in await login.grants(user)]
-
-
-@app.delete("/connected-apps/{grant_id}", status_code=204)
-async def disconnect(grant_id: str, user: Annotated[Identity, Depends(browser_user)]) -> None:
-    if not await login.revoke(user, grant_id):
-        raise HTTPException(404, "No such connection")
-
-
-# --8<-- [end:grants]

@@ -13,7 +13,7 @@ from .._catalog.handler import Handler, Predicate
 from .._catalog.tool import Tool
 from .._fastapi import name_of
 from .._log import logger
-from .._protocol.errors import INVALID_PARAMS, McpError, Rejection, quote
+from .._protocol.errors import INVALID_PARAMS, McpError, Rejection, ToolError, quote
 from .call import Call
 from .challenges import challenge
 from .identity import Identity
@@ -57,6 +57,15 @@ def has_scopes(call: Call, handler: Handler) -> bool:
 def require_scopes(call: Call, handler: Handler) -> None:
     if call.identity is not None and not has_scopes(call, handler):
         raise insufficient_scope(call, call.identity, call.plan(handler).graph.scopes)
+
+
+def require_changes(call: Call, declaration: Declaration | None) -> None:
+    """Refuse a tool that may write, if the user has allowed the host only to read."""
+    if call.login and call.login.read_only and isinstance(declaration, Tool) and not declaration.read_only:
+        raise ToolError(
+            f"{declaration.name} was not run, because the user has not allowed this connection to make changes. "
+            'They can connect again, and tick "Make changes".'
+        )
 
 
 def insufficient_scope(call: Call, identity: Identity, scopes: set[str]) -> Rejection:

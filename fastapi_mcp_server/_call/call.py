@@ -112,6 +112,15 @@ class Target:
     """True once a tool has passed every check, and its runner has been called."""
 
 
+class Login(NamedTuple):
+    """The grant behind a call, if the app's own `AuthorizationServer` issued its token."""
+
+    host: str
+    read_only: bool
+    ask: Callable[["Call", list[str], dict[str, bool]], Awaitable[None]]
+    """Adds the user's answers to these yes-or-no questions to the dict, or raises with a link to give them at."""
+
+
 @dataclass(slots=True)
 class Children:
     """The calls that one round makes through `Tools`."""
@@ -223,6 +232,8 @@ class Call:
     target: Target = field(default_factory=Target)
     identity: Identity | None = None
     """Set by the auth feature."""
+    login: Login | None = None
+    """Set by the login's bearer."""
     locale: str | None = None
     """Set by the localization feature in the first round, and kept."""
     questions: QuestionState | None = None

@@ -12,6 +12,9 @@ from .._protocol.content import ToolResult
 from .._protocol.jsonrpc import Result
 from .._protocol.questions import InputRequired
 
+APPROVAL = "approval"
+"""In place of a question's method: it goes to the login's page, and never to the client."""
+
 
 class Unanswered(BaseException):
     """Stops a handler at an open question. Not an `Exception`, so that `except Exception` does not run on past it."""
@@ -51,6 +54,8 @@ class QuestionState:
     """Whether this request has given the application such an answer."""
     has_run: bool = False
     """Whether this request's handler may have done its work, whatever failed afterward."""
+    approved: dict[str, bool] = field(default_factory=dict)
+    """What the user has answered on the login's own page, by question."""
     open: dict[str, JsonObject] = field(default_factory=dict)
     """The questions that this round reached and that have no answer yet, by key."""
     repeat_reasons: dict[str, str] = field(default_factory=dict)

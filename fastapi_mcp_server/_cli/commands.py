@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
+from .audit import audit
 from .hosts import config
 from .messages import messages
-from .remote import call, list_catalog
+from .remote import call, list_catalog, logout
 from .review import check, inspect
 from .serving import gateway, run, stdio, worker
 
@@ -41,5 +42,6 @@ def keygen() -> None:
     typer.echo(secrets.token_urlsafe(_KEY_BYTES))
 
 
-for command in (run, stdio, gateway, worker, inspect, check, list_catalog, call, config, messages, keygen):
+_SERVING, _AS_CLIENT = (run, stdio, gateway, worker), (list_catalog, call, logout)
+for command in (*_SERVING, inspect, check, *_AS_CLIENT, audit, config, messages, keygen):
     app.command("list" if command is list_catalog else None)(command)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
+from urllib.parse import urlsplit
 
 import typer
 from rich.console import Console
@@ -15,13 +16,13 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from .credentials import TOKEN_VARIABLE, Headers, collect_headers
 from .entries import alternatives, label, part, summary
-from .target import AppDir, EndpointPath, choose_endpoint, load_app, request_path
+from .target import AppDir, EndpointPath, choose_endpoint, load_app, request_path, split_url
 from .terminal import answer, printable, say, stdout_reserved
 
 if TYPE_CHECKING:
     from mcp import types
 
-    from ..client import McpClient
+    from ..client import McpAuthRequired, McpClient, OAuth
 
 T = TypeVar("T")
 
@@ -80,13 +81,22 @@ class _Remote:
                 return asyncio.run(main(self._client(options)))
         except McpAuthRequired as error:
             scope = f" It asks for: {error.scope}." if error.scope else ""
-            self._fail(error, f"{scope} {_HOW_TO_AUTHORIZE}")
+            self._fail(error, self._why_no_login(error) if self.login else f"{scope} {_HOW_TO_AUTHORIZE}")
         except McpClientError as error:
             is_refused = isinstance(error, McpTransportError) and error.status_code in (401, 403)
             self._fail(error, f" It may want other credentials. {_HOW_TO_AUTHORIZE}" if is_refused else "")
 
+    def _why_no_login(self, error: "McpAuthRequired") -> str:
+        if getattr(error.__cause__, "reason", None) == "access_denied":
+            error.args = ("Access was denied in the browser, so you are not logged in.",)
+            return " Run the command again to be asked again."
+        own_url = (error.metadata_url or self.server).replace("/.well-known/oauth-protected-resource", "")
+        if "://" in self.server and urlsplit(own_url).netloc.lower() != urlsplit(self.server).netloc.lower():
+            error.args = (f"The server takes logins only at its own URL, which is {own_url} and not {self.server}.",)
+        return ""
+
     def _client(self, options: dict[str, Any]) -> "McpClient":
-        from ..client import McpClient, OAuth
+        from ..client import McpClient
 
         headers = collect_headers(self.headers)
         target: Any = self.server
@@ -97,7 +107,7 @@ class _Remote:
             raise typer.BadParameter("With a URL, put the path in the URL.", param_hint="--path")
         if self.login:
             headers.pop("authorization", None)
-            options["auth"] = OAuth("fastapi-mcp-server", store=typer.get_app_dir("fastapi-mcp-server"))
+            options["auth"] = _logins()
         try:
             return McpClient(target, headers=headers, timeout=self.timeout, **options)
         except ValueError as error:
@@ -110,6 +120,26 @@ class _Remote:
             typer.echo(json.dumps({"error": {"type": type(error).__name__, "message": str(error), **details}}))
         say(f"{error}{advice}")
         raise typer.Exit(_NO_RESULT)
+
+
+def _logins() -> "OAuth":
+    from ..client import OAuth
+
+    return OAuth("fastapi-mcp-server", store=typer.get_app_dir("fastapi-mcp-server"))
+
+
+def logout(url: Annotated[str, typer.Argument(help="The server's URL, as it was given with --login.")]) -> None:
+    """Forget the login that --login has kept, and have the server revoke it."""
+    split_url(url, "URL")
+
+    async def end() -> str:
+        login = _logins().for_server(url)
+        if (await login.status()).state == "not_authorized":
+            return f"You are not logged in at {url}."
+        return "Logged out." if await login.delete_tokens() else "Logged out here, but the server did not confirm it."
+
+    with _escaped_logs():
+        say(asyncio.run(end()))
 
 
 def list_catalog(

@@ -61,14 +61,17 @@ class RootRouter(APIRouter):
         return self._root_route is not None and self._root_route.matches(scope)[0] is not Match.NONE
 
 
-def add_root_route(app: Any, route: Route) -> None:
-    """Put a router's route on `app` itself, just before the router, so that a later catch-all does not hide it."""
-    if any(other is route for other in app.routes):
-        return
-    for index, other in enumerate(app.routes):
-        if any(context.endpoint is route.endpoint for context in route_contexts([other])):
-            app.routes.insert(index, route)
-            return
+def add_root_route(app: Any, route: Route, *, only_if_hidden: bool = False) -> None:
+    """Put a router's route on `app` itself, before the router and before any catch-all that would hide it."""
+    for index, entry in enumerate(() if any(other is route for other in app.routes) else app.routes):
+        for context in route_contexts([entry]):
+            path = (context.path or "") + ("/{path:path}" if isinstance(context.original_route, Mount) else "")
+            if (is_own := context.endpoint is route.endpoint) or (
+                "{" in path and compile_path(path)[0].match(route.path)
+            ):
+                if not (is_own and only_if_hidden):
+                    app.routes.insert(index, route)
+                return
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ def supports(capabilities: JsonObject, version: ProtocolVersion, name: str) -> b
     return not member or isinstance(declared.get(member), dict)
 
 
-def missing_capabilities(names: list[str], version: ProtocolVersion) -> Exception:
-    message = f"This needs a client that supports {' and '.join(names)}, which this client did not declare."
+def missing_capabilities(names: list[str], version: ProtocolVersion, advice: str = "") -> Exception:
+    message = f"This needs a client that supports {' and '.join(names)}, which this client did not declare.{advice}"
     if version not in STATELESS:
         return ToolError(message)
     needed: JsonObject = {}

@@ -166,6 +166,21 @@ searched.add_tool(book)
 catalog = serving(searched)
 
 
+def approving(url, folder, sent):
+    """An app whose hosts log in, with a tool that needs a confirmation."""
+    store = f"sqlite:///{folder}/logins.db"
+    login = AuthorizationServer(resource=f"{url}/mcp", store=store, user=lambda: "ada", client_documents=False)
+    mcp = McpRouter(auth=login.bearer)
+
+    @mcp.tool(confirm=True)
+    def send(to: str) -> str:
+        """Send the report."""
+        sent.append(to)
+        return "Sent"
+
+    return serving(login, mcp)
+
+
 def account(url, folder):
     """An app whose hosts log in. Its user may only read."""
     login = AuthorizationServer(

@@ -201,3 +201,19 @@ def test_login_refresh_and_a_missing_scope(tmp_path, name):
     assert grants[:2] == ["authorization_code", "refresh_token"]
     assert TICKET in seen["read"] and TICKET in seen["again"]
     assert "tickets:write" in seen["write"]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_host_that_cannot_ask_passes_on_a_link_and_the_approved_call_runs_once(tmp_path, name):
+    host, port, sent = HOSTS[name](tmp_path), free_port(), []
+    send = ("account", "send", {"to": "bob"})
+
+    def after_approval(seen):
+        consent(re.search(r"http://\S+/oauth/approve\?call=\w+", seen["asked"])[0])
+        return {"to": "bob"}
+
+    with serve_in_thread(apps.approving(f"http://127.0.0.1:{port}", tmp_path, sent), port=port) as url:
+        connect(host, "catalog", "account", "--url", url)
+        host.log_in("account", consent)
+        seen = host.run({"asked": send, "approved": ("account", "send", after_approval), "again": send}).seen
+    assert (sent, "Sent" in seen["approved"], "/oauth/approve" in seen["again"]) == (["bob"], True, True)

@@ -233,5 +233,6 @@ def test_a_task_outlives_its_token_but_not_its_grant(store, host, wait, ending, 
 
 @pytest.mark.parametrize("credential", [7, "a\r\nx-admin: 1", {"cookie": None}])
 def test_a_credential_that_is_no_header_is_refused(serve, credential):
+    tokens = serve().log_in()
     with pytest.raises(TypeError, match="credential= must return"):
-        serve(credential=lambda grant: credential).log_in()
+        serve(credential=lambda grant: credential).me(tokens)

@@ -34,15 +34,17 @@ def test_a_password_leads_to_the_apps_own_get_current_user(load, visit):
     assert "Buy milk." in host.text(tokens, "list_notes")
     example["USERS"]["ada"].disabled = True
     assert host.call(tokens, "list_notes").status_code == 401
+    assert "This account has no access" in host.decide(host.authorize(), username="ada", password="right").text
 
 
 def test_a_session_leads_to_a_grant_that_its_user_can_end(load, visit):
-    host = visit(load("session")["app"], LOCAL, resource=f"{LOCAL}/mcp")
+    example = load("session")
+    host = visit(example["app"], LOCAL, resource=f"{LOCAL}/mcp")
     page = host.http.get(host.authorize(scope="notes:write").headers["location"], follow_redirects=True)
     tokens = host.exchange(answer_of(host.decide(page))["code"]).json()
     assert host.text(tokens, "add_note", text="Hi") == "Noted for ada: Hi"
-    [grant] = host.http.get("/connected-apps").json()
-    assert [host.http.delete(f"/connected-apps/{grant['id']}").status_code for _ in range(2)] == [204, 404]
+    [grant] = host.http.portal.call(example["login"].grants, "ada")
+    host.decide(host.http.get("/oauth/connections"), "disconnect", grant=grant.id)
     assert host.call(tokens, "add_note", text="Hi").status_code == 401
 
 
@@ -50,7 +52,7 @@ def test_a_template_takes_the_place_of_the_page(load, serve):
     host = serve(consent_page=load("page")["consent_page"])
     host.register(client_name="<b>")
     assert "<h1>Allow &lt;b&gt;, at host.example?</h1>" in host.authorize().text
-    assert host.works(host.log_in())
+    assert host.allow("scope:read")["scope"] == "read"
 
 
 @pytest.fixture(scope="module")
@@ -59,9 +61,9 @@ def oidc():
         yield provider
 
 
-def through_the_provider(host, oidc, **changes):
+def through_the_provider(host, oidc, away=None, **changes):
     """What the client is told after Alice has logged in there. `changes` alter the request to the provider."""
-    location = httpx2.URL(host.decide(host.authorize()).headers["location"]).copy_merge_params(changes)
+    location = httpx2.URL((away or host.decide(host.authorize())).headers["location"]).copy_merge_params(changes)
     with httpx2.Client(base_url=oidc.issuer, verify=False, trust_env=False, timeout=60) as browser:
         while urlsplit(str(location)).path != "/oauth/callback":
             location = browser.get(location).headers["location"]
@@ -83,6 +85,16 @@ def test_a_login_at_an_openid_provider_is_mapped_or_refused(load, visit, oidc):
         assert come_back(query)["error"] == "server_error"
     example["ACCOUNTS"].clear()
     assert come_back(through_the_provider(host, oidc))["error"] == "access_denied"
+
+
+def test_a_login_at_an_openid_provider_opens_the_connected_apps(load, visit, oidc):
+    settings = {"ISSUER": oidc.issuer, "CLIENT_ID": "login", "CLIENT_SECRET": oidc.client_secret}
+    example = load("upstream", MCP_URL=oidc.resource, ADA_SUB="alice", **settings)
+    host = visit(example["app"], oidc.resource.removesuffix("/mcp"), resource=oidc.resource)
+    away = host.decide(host.http.get("/oauth/connections"), "switch")
+    assert answer_of(away)["prompt"] == "login"
+    back = host.http.get("/oauth/callback", params=through_the_provider(host, oidc, away), follow_redirects=True)
+    assert "Logged in as <bdi>ada" in back.text
 
 
 @pytest.mark.parametrize("suffix", ["", "/"])

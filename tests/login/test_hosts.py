@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx2
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, HTTPException
+from fastapi.responses import PlainTextResponse
 
 from tests.support.login import CALLBACK, ORIGIN, answer_of, build, check_password, error_of
 
@@ -51,14 +52,52 @@ def test_each_host_registers_or_names_its_document_and_logs_in(host, web, name):
     used, more = metadata.pop("uses", metadata["redirect_uris"]), metadata.pop("registers_with", {})
     web.document = {**metadata, "client_id": web.URL}
     registered = host.register(**metadata, **more)
-    assert (registered.status_code, registered.json()["token_endpoint_auth_method"]) == (201, "none")
-    for client_id in (host.client_id, web.URL):
+    method = more.get("token_endpoint_auth_method", "none")
+    assert (registered.status_code, registered.json()["token_endpoint_auth_method"]) == (201, method)
+    for client_id, secret in ((host.client_id, registered.json().get("client_secret")), (web.URL, None)):
         host.client_id = client_id
         for host.redirect_uri in used:
             back = host.decide(host.authorize(scope="read offline_access"))
             assert back.headers["location"].startswith(f"{host.redirect_uri}?code=")
-            tokens = host.refresh(host.exchange(answer_of(back)["code"]).json()).json()
+            tokens = host.exchange(answer_of(back)["code"], client_secret=secret).json()
+            tokens = host.refresh(tokens, client_secret=secret).json()
             assert host.text(tokens, "whoami") == "ada read"
+
+
+@pytest.mark.parametrize("method", ["client_secret_basic", "client_secret_post"])
+def test_a_host_that_registers_for_a_secret_gets_one_and_needs_it(host, method):
+    registered = host.register(token_endpoint_auth_method=method).json()
+    assert registered["client_secret_expires_at"] == 0
+    code = host.code()
+    for wrong in ({}, {"client_secret": "wrong"}):
+        assert error_of(host.exchange(code, **wrong)) == (401, "invalid_client")
+    assert host.works(host.exchange(code, auth=(host.client_id, registered["client_secret"])).json())
+
+
+def test_a_host_that_was_given_a_url_with_a_query_logs_in(host):
+    host.resource += "?branch=harbour"
+    assert host.works(host.refresh(host.log_in(), resource=host.resource).json())
+    assert error_of(host.exchange(host.code(), resource=f"{ORIGIN}/other?/mcp")) == (400, "invalid_target")
+
+
+@pytest.mark.parametrize("kind", ["route", "mount", "router"])
+def test_an_app_that_ends_in_a_catch_all_needs_no_more_than_the_includes(store, visit, kind):
+    inner, app = build(store), FastAPI()
+    front_end = APIRouter() if kind == "router" else app
+    if kind == "mount":
+        app.include_router(inner.state.mcp)
+        app.mount("/", PlainTextResponse("front end"))
+    else:
+        front_end.get("/{page:path}", response_class=PlainTextResponse)(lambda page: "front end")
+        app.include_router(front_end if kind == "router" else APIRouter())
+        app.include_router(inner.state.mcp)
+    app.include_router(inner.state.login)
+    for host in (visit(app), visit(app)):
+        assert host.http.get("/.well-known/oauth-authorization-server").json()["issuer"] == ORIGIN
+        assert host.http.get("/.well-known/oauth-protected-resource/mcp").json()["authorization_servers"] == [ORIGIN]
+        assert host.text(host.log_in(), "whoami") == "ada read write"
+        assert "Connected apps" in host.http.get("/oauth/connections").text
+        assert host.http.get("/oauth/other").text == "front end"
 
 
 def test_the_consent_form_is_answered_with_303(serve):
@@ -104,7 +143,7 @@ def test_racing_refreshes_all_work_and_later_reuse_revokes_the_family(host, wait
 @pytest.mark.parametrize("scope", ["read", "read offline_access"])
 def test_a_refresh_token_comes_with_or_without_offline_access(host, scope):
     tokens = host.log_in(scope=scope)
-    assert host.refresh(tokens, scope=scope).json()["scope"] == tokens["scope"] == "read"
+    assert host.refresh(tokens, scope=scope).json()["scope"] == tokens["scope"] == scope
 
 
 def test_a_refresh_without_resource_inherits_that_of_the_grant(host):

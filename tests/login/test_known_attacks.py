@@ -37,7 +37,7 @@ def test_consent_is_asked_every_time_and_before_the_upstream_login(serve, github
     from_github(github_host, to_github(github_host))
     page = github_host.authorize()
     assert page.status_code == 200
-    assert "github.com" not in page.text
+    assert "https://github.com" not in page.text
     assert github_host.decide(page).headers["location"].startswith("https://github.com/login/oauth/authorize?")
 
 
@@ -159,7 +159,7 @@ def test_whatever_a_client_supplies_is_text_on_the_page(serve):
     for shown in (page, again, *errors):
         assert not re.search("<img|'onclick|\N{RIGHT-TO-LEFT OVERRIDE}|x{100}", shown.text)
         assert "default-src 'none'" in shown.headers["content-security-policy"]
-    assert (page.text.count(html.escape(markup)), again.text.count(html.escape(markup))) == (1, 2)
+    assert (html.unescape(page.text).count(markup), html.unescape(again.text).count(markup)) == (1, 2)
 
 
 def test_only_our_own_access_tokens_are_issued_and_accepted(github_host, github, tmp_path):

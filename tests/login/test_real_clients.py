@@ -7,18 +7,19 @@ import queue
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import httpx2
 import pytest
 from mcp import Client
 from mcp.client.oauth import BrowserAuth
+from playwright.sync_api import expect
 
 from endurance.servers import NGINX, nginx
 from tests.login.worker import create_app
 from tests.support.browser import faults, launch_browser, page, tab  # noqa: F401
 from tests.support.conformance import SUITE
-from tests.support.login import Host
+from tests.support.login import Host, query_of
 from tests.support.servers import NODE, NODE_PROJECT, START_TIMEOUT, free_port, serve_in_process, serve_in_thread, stop
 
 browser = pytest.fixture(launch_browser, scope="module", name="browser")
@@ -57,7 +58,7 @@ def url(tmp_path_factory):
 def approve(page, url):
     """Returns the scopes that the page showed."""
     page.goto(url)
-    shown = page.get_by_role("listitem").all_inner_texts()
+    shown = page.locator("label:has([name^='scope:'])").all_inner_texts()
     page.get_by_label("User name").fill("ada")
     page.get_by_label("Password").fill("right")
     with page.expect_navigation():
@@ -133,14 +134,67 @@ def test_the_conformance_suite_passes(url, page, tmp_path):
     assert [{check["status"] for check in checks} for checks in scenarios] == [{"SUCCESS"}] * 2, output
 
 
-def test_the_page_fits_a_phone_and_deny_needs_no_password(url, page):
+@pytest.fixture
+def phone(url, page):
+    """A host at whose callback each state counts once, and a page of phone size on its consent form."""
     with httpx2.Client(base_url=url, verify=False, trust_env=False) as http:
         host = Host(http, f"{url}/mcp")
-        host.redirect_uri = f"{url}/back"
+        host.redirect_uri, host.arrived = f"{url}/back", []
         host.register(client_name="W" * 80)
+
+        def note(request):
+            if request.url.startswith(host.redirect_uri):
+                host.arrived.append(query_of(request.url))
+
+        page.on("request", note)
         page.set_viewport_size({"width": 320, "height": 640})
-        page.goto(str(host.authorize().url))
-    assert page.evaluate("document.documentElement.scrollWidth") == 320
+        page.goto(str(host.authorize(scope="read write").url))
+        yield host
+        page.remove_listener("request", note)
+
+
+def fits(page):
+    return page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def type_in(page, *texts):
+    """Type into the field that has the focus and those after it, and send the form."""
+    expect(page.locator("input:focus")).to_be_in_viewport()
+    for index, text in enumerate(texts):
+        page.keyboard.type(text)
+        with page.expect_navigation() if index == len(texts) - 1 else nullcontext():
+            page.keyboard.press("Enter" if index == len(texts) - 1 else "Tab")
+
+
+def test_deny_needs_no_password(phone, page):
     with page.expect_navigation():
         page.get_by_role("button", name="Deny").click()
-    assert "error=access_denied" in page.url
+    assert [answer["error"] for answer in phone.arrived] == ["access_denied"]
+
+
+def test_a_double_click_reaches_the_host_once_and_back_says_so(phone, page):
+    page.get_by_label("User name").fill("bob")
+    page.get_by_label("Password").fill("right")
+    with page.expect_navigation(url=re.compile("/back")):
+        page.get_by_role("button", name="Allow").dblclick(delay=5)
+    [answer] = phone.arrived
+    assert phone.works(phone.exchange(answer["code"]).json())
+    page.go_back()
+    expect(page.get_by_role("heading")).to_have_text("Already allowed")
+
+
+def test_a_user_connects_and_disconnects_by_keyboard_on_a_phone(phone, page, url):
+    page.get_by_label("Make changes").press("Space")
+    page.get_by_label("User name").focus()
+    type_in(page, "ada", "wrong")
+    expect(page.get_by_role("alert")).to_be_in_viewport()
+    assert fits(page)
+    type_in(page, "right")
+    tokens = phone.exchange(phone.arrived[0]["code"]).json()
+    page.goto(f"{url}/oauth/connections")
+    type_in(page, "ada", "right")
+    row = page.locator("section", has_text="W" * 80)
+    assert (fits(page), "It cannot make changes" in row.inner_text(), phone.works(tokens)) == (True, True, True)
+    with page.expect_navigation():
+        row.get_by_role("button", name="Disconnect").press("Enter")
+    assert not phone.works(tokens)

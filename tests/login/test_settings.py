@@ -74,10 +74,9 @@ def test_a_prefix_that_the_issuer_lacks_stops_the_start(store):
         pass
 
 
-def test_the_extra_is_needed_only_for_documents_and_an_upstream(store, monkeypatch):
+def test_the_missing_extra_is_named(store, monkeypatch):
     for module in ("httpx2", "authlib.integrations.starlette_client"):
         monkeypatch.setitem(sys.modules, module, None)
-    AuthorizationServer(resource=RESOURCE, store=store, user=browser_user, client_documents=False)
     with pytest.raises(ImportError, match="'login' extra"):
         AuthorizationServer(resource=RESOURCE, store=store, user=browser_user)
     with pytest.raises(ImportError, match="'login' extra"):

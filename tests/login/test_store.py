@@ -93,7 +93,8 @@ def test_what_format_1_stored_still_opens(serve, store, monkeypatch):
     assert host.works(host.refresh(saved).json())
     assert host.works(host.exchange(saved["code"]).json())
     assert host.authorize().status_code == 200
-    assert [grant.client_name for grant in host.run("grants", "ada")] == ["Host"] * 2
+    assert host.text(saved, "write") == "written"
+    assert [(grant.host, grant.read_only) for grant in host.run("grants", "ada")] == [("Host (host.example)", False)]
     guarded = serve(password=check_password)
     monkeypatch.setattr(passwords, "_MAX_FROM_ANYWHERE", 10)  # The stored count.
     assert guarded.decide(guarded.authorize(), username="bob", password="right").status_code == 429
@@ -127,6 +128,13 @@ def test_postgres_that_is_down_or_hangs_gives_503_and_logins_survive(serve, post
         postgres.start()
     assert host.works(poll(lambda: host.refresh(tokens), lambda response: response.status_code != 503).json())
     assert ("The `store` failed" in caplog.text, PASSWORD in caplog.text) == (True, False)
+
+
+def test_a_refresh_that_was_stored_but_never_answered_logs_nobody_out(host, wait):
+    held = host.log_in()
+    host.refresh(held).raise_for_status()
+    wait(3600)
+    assert host.works(host.refresh(held).json())
 
 
 @on_sqlite

@@ -106,8 +106,21 @@ def test_a_thief_who_refreshes_within_the_grace_period_is_still_found_out(host, 
 def test_the_grace_period_is_not_renewed_by_use(host, wait):
     first = host.log_in()
     for status in (200, 200, 400):
-        assert host.refresh(first).status_code == status
+        assert (response := host.refresh(first)).status_code == status
+        assert status == 400 or host.works(response.json())
         wait(40)
+
+
+@pytest.mark.parametrize("proof", ["a request", "a refresh"])
+def test_a_refresh_whose_response_was_lost_can_be_repeated_until_one_is_seen_to_arrive(host, wait, proof):
+    held = host.log_in()
+    for _ in range(3):
+        latest = host.refresh(held).raise_for_status().json()
+        assert host.works(held)  # The older access token shows nothing.
+        wait(600)
+    assert host.works(latest) if proof == "a request" else host.refresh(latest).status_code == 200
+    assert error_of(host.refresh(held)) == INVALID_GRANT
+    assert not host.works(latest)
 
 
 def test_knowing_a_grants_id_gives_no_way_to_revoke_it(host):
@@ -251,8 +264,6 @@ def test_a_refresh_for_none_of_the_grants_scopes_is_refused_and_costs_no_token(h
     assert error_of(host.refresh(tokens, scope="write")) == (400, "invalid_scope")
     wait(61)
     assert host.refresh(tokens).json()["scope"] == "read"
-    host.browse_as("bob")
-    assert host.refresh(host.log_in(scope="write"), scope="write").json()["scope"] == ""
 
 
 def test_the_resource_may_be_repeated_but_no_other_added(host):

@@ -51,18 +51,19 @@ def test_a_grant_has_no_more_scopes_than_its_user(serve):
 
 def test_a_token_needs_one_of_the_scopes_unless_hosts_ask_for_none(serve):
     for default_scopes, status in ((["read"], 403), ([], 200)):
+        tokens = serve().log_in()
         host = serve(default_scopes=default_scopes, recheck=lambda grant: Identity(grant.subject))
-        assert host.call(host.log_in(), "whoami").status_code == status
+        assert host.call(tokens, "whoami").status_code == status
 
 
-def test_a_plain_id_has_the_only_scope_or_those_that_everyone_has(serve):
+def test_a_plain_id_has_the_only_scope_or_those_that_everyone_has(serve, caplog):
     for settings in ({"scopes": {"read": "Read"}}, {"common_scopes": ["read"]}):
         host = serve(user=lambda: "cy", **settings)
         assert host.text(host.log_in(), "whoami") == "cy read"
     host = serve(user=lambda: Identity("cy", ["write"]), common_scopes=["read"], recheck=lambda grant: "cy")
     assert host.text(host.log_in(), "whoami") == "cy read write"
-    with pytest.raises(TypeError, match=r"user= names a user by a plain id.*common_scopes=\['read'\]"):
-        serve(user=lambda: "cy").authorize()
+    assert serve(user=lambda: "cy").authorize().status_code == 500
+    assert "common_scopes=['read']" in caplog.text
 
 
 def test_a_person_from_a_provider_has_only_the_scopes_that_everyone_has(github_host):
@@ -72,10 +73,10 @@ def test_a_person_from_a_provider_has_only_the_scopes_that_everyone_has(github_h
 
 
 @pytest.mark.parametrize("result", [True, 7, {"id": "ada"}])
-def test_a_result_that_names_no_user_lets_nobody_in(serve, result):
+def test_a_result_that_names_no_user_lets_nobody_in(serve, result, caplog):
     host = serve(password=lambda username, password: result)
-    with pytest.raises(TypeError, match="password= must return an Identity"):
-        host.decide(host.authorize(), username="ada", password="right")
+    assert host.decide(host.authorize(), username="ada", password="right").status_code == 503
+    assert "password= must return an Identity" in caplog.text
 
 
 def test_a_password_is_checked_with_the_apps_dependencies(serve):
@@ -110,10 +111,13 @@ def test_guesses_are_limited_for_each_user_name_across_workers_and_spellings(ser
         return await check_password(username, password)
 
     workers = [serve(password=check), serve(password=check)]
-    pages = [worker.authorize() for worker in workers]
+    for worker in workers:
+        worker.register()
+        worker.authorize()
 
     def attempt(number=0, username="ada", password="wrong"):
-        return workers[number % 2].decide(pages[number % 2], username=username, password=password).status_code
+        host = workers[number % 2]
+        return host.decide(host.authorize(), username=username, password=password).status_code
 
     assert attempt(password="right") == 303  # A success is not counted.
     checked.clear()
@@ -127,9 +131,8 @@ def test_guesses_are_limited_for_each_user_name_across_workers_and_spellings(ser
 
 def test_a_login_to_an_account_with_a_similar_name_buys_no_more_guesses(serve):
     host = serve(password=lambda username, password: (username, password) == ("ADA", "mine") and username, scopes={})
-    page = host.authorize()
     attempts = [("ada", "guess")] * 9 + [("ADA", "mine")] + [("ada", "guess")] * 2
-    statuses = [host.decide(page, username=name, password=password).status_code for name, password in attempts]
+    statuses = [host.decide(host.authorize(), username=name, password=word).status_code for name, word in attempts]
     assert statuses == [400] * 9 + [303, 400, 429]
 
 
@@ -149,6 +152,7 @@ def test_a_stranger_at_one_address_cannot_lock_a_user_out(store, visit):
 
     assert [attempt(f"2001:db8::{number}") for number in range(35)] == [400] * 10 + [429] * 25
     assert attempt("192.0.2.1", "right") == 303
+    page = host.authorize()
     assert [attempt(f"::ffff:198.51.100.{number}") for number in range(21)] == [400] * 20 + [429]
 
 
@@ -170,19 +174,6 @@ def test_the_client_learns_how_a_login_at_github_ended(github_host, github, answ
     assert (back.get("error"), "code" in back, back["state"]) == (error, error is None, "a state & more")
     for exchange in github.exchanges:
         assert to_token(hashlib.sha256(exchange["code_verifier"].encode()).digest()) == sent["code_challenge"]
-
-
-def test_an_app_lists_and_revokes_a_users_grants(host):
-    first, second, unfinished = host.log_in(scope="read"), host.log_in(), host.code()
-    host.browse_as("bob")
-    bobs = host.log_in()
-    newer, older = host.run("grants", "ada")
-    assert (older.client_name, older.destination, older.scopes) == ("Host", "host.example", {"read"})
-    assert older.created_at <= older.refreshed_at <= newer.created_at
-    assert [host.run("revoke", user, older.id) for user in ("bob", "ada", "ada")] == [False, True, False]
-    assert (host.works(first), host.works(second)) == (False, True)
-    assert host.run("revoke_all", "ada") == 2
-    assert (host.works(second), host.works(bobs), host.exchange(unfinished).status_code) == (False, True, 400)
 
 
 def test_a_partition_and_claims_reach_every_call_and_keep_users_apart(store, visit):
@@ -244,9 +235,8 @@ def test_the_apps_own_exception_for_a_wrong_password_shows_the_form_again(store,
     page = host.authorize()
     for status in ("400", "404"):
         assert "The user name or the password is wrong." in host.decide(page, username="ada", password=status).text
-    assert host.decide(page, username="ada", password="503").status_code == 503
-    with pytest.raises(ValueError, match="no number"):
-        host.decide(page, username="ada", password="no number")
+    for failure in ("503", "no number"):
+        assert "could not be checked" in host.decide(page, username="ada", password=failure).text
 
 
 def test_the_apps_own_exception_for_no_session_leads_to_its_login(store, visit):

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import itertools
 import re
 from typing import Annotated
 from urllib.parse import parse_qsl, urlsplit
@@ -19,6 +20,7 @@ USERS = {"ada": ["read", "write"], "bob": ["read"]}
 VERIFIER = "v" * 43
 CHALLENGE = base64.urlsafe_b64encode(hashlib.sha256(VERIFIER.encode()).digest()).rstrip(b"=").decode()
 SECRET = "a secret: 100%+ of thirty-two characters"
+_NONCES = itertools.count()
 CONFIGURED = {"client_id": "partner", "client_name": "Partner", "redirect_uris": [CALLBACK]}
 
 
@@ -61,7 +63,7 @@ def query_of(url):
 
 def answer_of(response):
     """What a redirect tells the client."""
-    assert response.status_code == 303, response.text
+    assert response.status_code == 303, response.text.rpartition("<main>")[2]
     return query_of(response.headers["location"])
 
 
@@ -109,12 +111,18 @@ class Host:
             "code_challenge_method": "S256",
             "resource": self.resource,
             "state": "a state & more",
+            "nonce": next(_NONCES),  # Real hosts never repeat a request, and each is answered once.
         }
         return self.http.get(f"{self.endpoints}/authorize", params=_given(**query | changes))
 
     def decide(self, page, decision="allow", headers=None, **fields):
         form = {"csrf_token": csrf_of(page), "decision": decision, **fields}
         return self.http.post(str(page.url), data=form, headers=headers)
+
+    def allow(self, *boxes, **changes):
+        """Log in with only these boxes ticked."""
+        back = self.decide(self.authorize(**changes), has_boxes="1", **dict.fromkeys(boxes, "on"))
+        return self.exchange(answer_of(back)["code"]).raise_for_status().json()
 
     def code(self, **changes):
         return answer_of(self.decide(self.authorize(**changes)))["code"]
@@ -140,12 +148,12 @@ class Host:
     def works(self, tokens):
         return {200: True, 401: False}[self.me(tokens).status_code]
 
-    def call(self, tokens, name, **arguments):
+    def call(self, tokens, name, /, **arguments):
         message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
         headers = {**bearer(tokens), "accept": "application/json, text/event-stream"}
         return self.http.post(urlsplit(self.resource).path, json=message, headers=headers)
 
-    def text(self, tokens, name, **arguments):
+    def text(self, tokens, name, /, **arguments):
         return self.call(tokens, name, **arguments).raise_for_status().json()["result"]["content"][0]["text"]
 
     def run(self, method, *arguments):

@@ -159,6 +159,9 @@ async def shown(call: Call, declarations: Sequence[D]) -> tuple[list[D], bool]:
         if any(needs):
             personal = True
             items = [item for item, scopes in zip(items, needs, strict=True) if scopes.issubset(granted)]
+    if call.login is not None:
+        personal = True
+        items = [item for item in items if not (call.login.read_only and isinstance(item, Tool) and not item.read_only)]
     if personal:
         items = await access.visible(call, items)
         listings: dict[Any, D] = {_Listing(item.listing, item.item): item for item in items if item.listing}

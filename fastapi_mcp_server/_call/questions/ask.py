@@ -31,7 +31,7 @@ from ..._protocol.questions import (
 from ..._protocol.versions import NEWEST
 from ..._schema.arguments import dotted
 from ..call import SCOPE_KEY, Call
-from ..question_state import QuestionState, Unanswered, fingerprint
+from ..question_state import APPROVAL, QuestionState, Unanswered, fingerprint
 from .forms import form_schema
 from .once import new_once_id
 
@@ -41,6 +41,7 @@ V = TypeVar("V")
 Model = TypeVar("Model", bound=BaseModel)
 
 ASKING_METHODS = ("tools/call", "prompts/get", "resources/read")
+_INSTEAD = " It has a question for the user, who can do this in the app itself, or through a host that can ask."
 
 
 class _Confirmation(BaseModel, extra="forbid"):
@@ -79,18 +80,25 @@ class Asker:
         return call.supports(capability) and call.delivery.can_ask
 
     def confirm(self, message: str, *, key: str | None = None) -> bool:
-        """Ask the user a yes-or-no question. Raises `Declined` if it is closed without an answer.
+        """Ask the user a yes-or-no question. If the host cannot ask, or closes it without an answer, the user of an
+        `AuthorizationServer` gets a link to answer at. Otherwise a closed question raises `Declined`.
 
         The answer is used once: if the client sends the confirmed call again, the call does not run again.
         """
+        call = self._current()
         try:
-            if quirks_of(self._current().message.client_info).shows_true_false:
-                return self.form(message, _YesOrNo, key=key, once=True).confirm == "Yes"
-            return self.form(message, _Confirmation, key=key, once=True).confirm
+            if call.login is None or self.supports("elicitation.form"):
+                if quirks_of(call.message.client_info).shows_true_false:
+                    return self.form(message, _YesOrNo, key=key, once=True).confirm == "Yes"
+                return self.form(message, _Confirmation, key=key, once=True).confirm
         except Declined as declined:
-            if declined.action == "cancel":  # A host without a terminal cancels every question, and shows none.
+            if declined.action != "cancel":  # A host without a terminal cancels every question, and shows none.
+                return False
+            if call.login is None:
                 raise
-            return False
+        params = {"message": message}
+        key = f"{APPROVAL}:{fingerprint(params)}"
+        return self._ask(key, APPROVAL, params, lambda answer: answer["confirm"] is True, once=True)
 
     def form(self, message: str, model: type[Model], *, key: str | None = None, once: bool = False) -> Model:
         """Have the user fill in a form. Never use it for secrets: that is what `url` is for. Raises `Declined`.
@@ -234,12 +242,14 @@ def _check_question(call: Call, request: Mapping[str, Any]) -> None:
     if any(each.guard for each in call.lineage()):
         raise ToolError("It asks the user a question, which a script cannot wait for. Call it outside a script.")
     refuse_after_writes(call)
+    if request["method"] == APPROVAL and call.login:
+        return
     if request["method"] == SAMPLE:
         check_conversation((request.get("params") or {}).get("messages"))
     if not call.supports(capability := capability_for(request)):
         # Declaring `elicitation` is enough for forms, unless the client has named its modes.
         needed = capability if call.supports("elicitation") else capability.removesuffix(".form")
-        raise missing_capabilities([needed], call.message.version)
+        raise missing_capabilities([needed], call.message.version, _INSTEAD if request["method"] == ELICIT else "")
     if not call.delivery.can_ask:
         raise ToolError("This call asks a question, which needs `Accept: text/event-stream` before MCP 2026-07-28.")
 

@@ -17,7 +17,7 @@ _MAX_VALUE_CHARS = 5000
 async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
     """Return only if the user has agreed to this call. The answer is used once."""
     if not callable(tool.confirm):
-        lines = [f"{_shown(name)[1:-1]}: {_shown(value)}" for name, value in arguments.items()]
+        lines = [f"{shown(name)[1:-1]}: {shown(value)}" for name, value in arguments.items()]
         question = "\n".join([f"Run {tool.title or tool.name}?", *lines])
     else:
         properties = call.plan(tool).arguments.schema.get("properties", {}).items()
@@ -29,10 +29,10 @@ async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
         raise ToolError(f"The user did not confirm, so {tool.name} was not run.")
 
 
-def _shown(value: Any) -> str:
+def shown(value: Any, limit: int | None = None) -> str:
     """As JSON on one line, so that a value cannot pass for another argument or for the question's own words."""
-    text = dump(_with_short_strings(value)).decode()
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in _cut(text, _MAX_VALUE_CHARS))
+    text = dump(value if limit else _with_short_strings(value)).decode()
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in _cut(text, limit or _MAX_VALUE_CHARS))
 
 
 def _with_short_strings(value: Any) -> Any:

@@ -22,7 +22,7 @@ from ..._protocol.jsonrpc import Result, optional
 from ..._protocol.questions import InputRequired
 from ..call import Call
 from ..keys import ForeignKey, Refused, seal_state, unseal_state
-from ..question_state import QuestionState
+from ..question_state import APPROVAL, QuestionState
 from .ask import questions_of, refuse_after_writes, require_input
 from .once import claim, offer
 
@@ -41,6 +41,11 @@ async def ask_client(call: Call, returned: InputRequired | None) -> Result | Non
     refuse_after_writes(call)  # Again, because a child can have been running while the question was put.
     questions = questions_of(call)
     _count_round(questions, call.limits.max_rounds)
+    texts = {key: each["params"]["message"] for key, each in questions.open.items() if each["method"] == APPROVAL}
+    if call.login and texts:
+        await call.login.ask(call, list(texts.values()), questions.approved)
+        questions.resume({key: {"confirm": questions.approved[text]} for key, text in texts.items()})
+        return None
     answers = await call.delivery.ask(call, questions.open, partial(_input_required, call))
     if isinstance(answers, Result):
         return answers
@@ -98,6 +103,8 @@ async def restore_answers(call: Call) -> None:
     token = optional(call.message.params, "requestState", str)
     responses = optional(call.message.params, "inputResponses", dict) or {}
     questions = questions_of(call)
+    if questions.approved:  # This request has done so, and has begun another round with an approval.
+        return
     try:
         if token is not None and len(token.encode()) > call.limits.max_state_bytes:
             raise Refused("it is larger than Limits.max_state_bytes")

@@ -16,6 +16,7 @@ from starlette.types import Scope
 from ..._call.challenges import ProtectedResource, challenge
 from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi import SecurityBase
+from ..._settings import expect_number
 from ..._storage.bus import Bus
 from .claims import Claims, InvalidToken, canonical, check_audience, check_claims, identity_of
 from .issuer import IssuerUnavailable
@@ -90,7 +91,6 @@ class IssuerBearer(Bearer):
 
     def __init__(
         self,
-        *,
         issuer: str,
         resource: str,
         audience: str | Sequence[str] | None,
@@ -139,7 +139,6 @@ def verified_claims(scope: Scope) -> dict[str, Claims]:
     return {bearer._storage_key: found.claims for bearer, found in scope.get(_VERIFIED, {}).items()}
 
 
-def seconds(name: str, value: float, least: float = 0) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not least <= value < math.inf:
-        raise ValueError(f"{name}= takes a finite number of seconds, at least {least}, not {value!r}.")
+def seconds(name: str, value: float) -> float:
+    expect_number(f"{name}=", value, or_zero=True)
     return value

@@ -70,16 +70,7 @@ class IntrospectionBearer(IssuerBearer):
         http_client: "AsyncClient | None" = None,
         scheme_name: str | None = None,
     ) -> None:
-        super().__init__(
-            issuer=issuer,
-            resource=resource,
-            audience=audience,
-            scopes=scopes,
-            identify=identify,
-            leeway=leeway,
-            scheme_name=scheme_name,
-            token_format=None,
-        )
+        super().__init__(issuer, resource, audience, scopes, identify, leeway, scheme_name, token_format=None)
         if not all(isinstance(value, str) and value for value in (client_id, client_secret)):
             raise ValueError("client_id= and client_secret= take strings that are not empty.")
         # OAuth, unlike plain HTTP Basic, percent-encodes the id and the secret (RFC 6749, section 2.3.1).

@@ -70,16 +70,7 @@ class JwtBearer(IssuerBearer):
         import_extra("jose", "jwt", "JwtBearer")
         from . import signatures
 
-        super().__init__(
-            issuer=issuer,
-            resource=resource,
-            audience=audience,
-            scopes=scopes,
-            identify=identify,
-            leeway=leeway,
-            scheme_name=scheme_name,
-            token_format="JWT",
-        )
+        super().__init__(issuer, resource, audience, scopes, identify, leeway, scheme_name, token_format="JWT")
         self._signatures = signatures
         self._algorithms = signatures.read_algorithms(algorithms)
         self._keys: list[SigningKey] | RefreshingCache[list[SigningKey]]

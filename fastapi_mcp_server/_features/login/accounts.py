@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
+from starlette.responses import PlainTextResponse, Response
 
 from ..._call.identity import Identity
 from ..._fastapi import mapped_response
@@ -16,7 +17,7 @@ from .scopes import Scopes
 
 # The statuses with which apps answer for a wrong password, or a user who is disabled or gone. Any other is a failure,
 # which must not cost a host its tokens.
-_REFUSALS = (400, 401, 403, 404)
+REFUSALS = (400, 401, 403, 404)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]+")
 
@@ -35,17 +36,16 @@ async def ask(hook: Hook, connection: HTTPConnection, *arguments: object) -> Any
     try:
         return await hook(connection, *arguments)
     except Exception as error:
-        if await status_of(error, connection) not in _REFUSALS:
+        if (await response_to(error, connection)).status_code not in REFUSALS:
             raise
         return None
 
 
-async def status_of(error: Exception, connection: HTTPConnection) -> int | None:
-    """The status that an exception stands for. Many apps raise their own classes, and map them in handlers."""
+async def response_to(error: Exception, connection: HTTPConnection) -> Response:
+    """The response that an exception stands for. Many apps raise their own classes, and map them in handlers."""
     if isinstance(error, HTTPException):
-        return error.status_code
-    response = await mapped_response(Request({**connection.scope, "type": "http"}), error)
-    return None if response is None else response.status_code
+        return PlainTextResponse(error.detail if isinstance(error.detail, str) else "", error.status_code)
+    return await mapped_response(Request({**connection.scope, "type": "http"}), error) or Response(status_code=500)
 
 
 def as_user(hook: Hook, result: object, scopes: Scopes) -> Identity | None:

@@ -1,27 +1,31 @@
 """Checking the server's own access tokens."""
 
 from collections.abc import Sequence
+from functools import partial
 
+from fastapi import HTTPException
 from starlette.requests import HTTPConnection
 
-from ..._call.call import SCOPE_KEY
+from ..._call.access import require_changes
+from ..._call.call import SCOPE_KEY, Login
 from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi.hooks import replace_headers
 from ..auth.bearer import Bearer, _Verified
 from ..auth.claims import Claims, InvalidToken
-from .accounts import Accounts
-from .grants import AccessToken, GrantRecord, Grants
-from .scopes import Scopes
+from .approvals import Approvals
+from .grants import AccessToken, GrantRecord
+from .settings import Settings
 
 
 class LoginBearer(Bearer):
     """`AuthorizationServer.bearer`. It reads the grant for every request, so a revocation holds at once."""
 
-    def __init__(self, issuer: str, resource: str, scopes: Scopes, grants: Grants, accounts: Accounts) -> None:
-        super().__init__(issuer, resource, scopes.default, scheme_name=None, token_format=None)
-        self._scopes = frozenset(scopes.texts)
-        self._grants = grants
-        self._accounts = accounts
+    def __init__(self, settings: Settings, approvals: Approvals) -> None:
+        super().__init__(settings.issuer, settings.resource, settings.scopes.default, None, None)
+        self._scopes = frozenset(settings.scopes.texts)
+        self._grants = settings.grants
+        self._accounts = settings.accounts
+        self._approvals = approvals
 
     async def _authenticate(self, connection: HTTPConnection, required: Sequence[str]) -> _Verified:
         wanted = sorted({*self.protected_resource.scopes, *required})
@@ -32,13 +36,19 @@ class LoginBearer(Bearer):
                 scopes = await self._admit(connection, record, scopes, claims)
         except InvalidToken as error:
             raise self._refusal(401, "invalid_token", str(error), wanted) from None
+        if call := connection.scope.get(SCOPE_KEY):
+            call.login = Login(record.host, record.read_only, partial(self._approvals.ask, record))
+            require_changes(call, call.target.declaration)  # For a tool that has this bearer, and no `auth` before it.
+        elif record.read_only and connection.scope.get("method") not in ("GET", "HEAD", "OPTIONS"):
+            raise HTTPException(403, "The user has not allowed this connection to make changes.")
         # A subscription is checked again at `exp`, so that of an upstream ID token must not show through.
         shown = {**record.claims, "client_id": record.client_id, "grant_id": record.id, "exp": expires}
         return _Verified(claims, Identity(record.subject, scopes, shown, partition=record.partition))
 
     async def _find(self, connection: HTTPConnection, wanted: Sequence[str]) -> tuple[GrantRecord, AccessToken]:
         if STORED_CLAIMS not in connection.scope:
-            if found := await self._grants.by_access_token(self._token_of(connection, wanted)):
+            if found := await self._grants.by_access_token(token := self._token_of(connection, wanted)):
+                await self._grants.note_use(found[0], token)
                 return found
             raise InvalidToken("The token is unknown, expired or revoked.")
         # A task outlives its token, but not its grant.

@@ -17,6 +17,7 @@ from .messages import OAuthError
 from .store import Record, Store, digest
 
 Source = Literal["configured", "document", "registered"]
+AUTH_METHODS = ["none", "client_secret_basic", "client_secret_post"]
 
 _UNAPPROVED_LIFETIME = 24 * 3600
 _APPROVED_LIFETIME = 2 * 365 * 24 * 3600  # Some hosts never register again, so this outlasts any pause in their use.
@@ -44,6 +45,7 @@ class Registration(Record):
 
     name: str
     redirect_uris: list[str]
+    secret_digest: str | None = None
 
 
 class _Metadata(BaseModel):
@@ -84,12 +86,10 @@ class Clients:
             raise ValueError("Two entries of clients= have the same client_id.")
 
     async def find(self, client_id: str) -> Client:
-        if client := self._configured.get(client_id):
+        if client := await self._stored(client_id):
             return client
         if self._is_document(client_id):
             return await self._from_document(client_id)
-        if found := await self._registration(client_id):
-            return Client(client_id, found.name, found.redirect_uris, "registered")
         raise OAuthError("invalid_client", "The client is not registered. Remove the connection and add it again.")
 
     def check_redirect(self, client: Client, uri: str) -> None:
@@ -102,9 +102,9 @@ class Clients:
         """Whether a browser may be sent to a checked `uri` without a click. Otherwise this is an open redirector."""
         return client.source == "configured" or self._allowed is not None or redirects.is_loopback(uri)
 
-    def authenticate(self, client_id: str, secret: str | None) -> None:
-        """Only a configured client can have a secret. PKCE and rotation protect the tokens of the others."""
-        client = self._configured.get(client_id)
+    async def authenticate(self, client_id: str, secret: str | None) -> None:
+        """PKCE and rotation protect the tokens of a client that has no secret."""
+        client = await self._stored(client_id)
         if client and client.secret_digest and not hmac.compare_digest(client.secret_digest, digest(secret or "")):
             raise OAuthError("invalid_client", "The client's secret is wrong or missing.", 401)
 
@@ -115,21 +115,30 @@ class Clients:
 
     async def is_known(self, client_id: str) -> bool:
         """Fetches no document."""
-        return (
-            client_id in self._configured or self._is_document(client_id) or bool(await self._registration(client_id))
-        )
+        return self._is_document(client_id) or bool(await self._stored(client_id))
 
-    async def register(self, body: bytes) -> Client:
+    async def register(self, body: bytes) -> dict[str, Any]:
+        """Returns the client's metadata, with a secret if the client asks for one."""
         metadata = _parse(body, "invalid_client_metadata")
         if not all(map(redirects.is_safe, metadata.redirect_uris)):
             raise OAuthError("invalid_redirect_uri", _UNSAFE)
         # A host may register several URIs together and use one. The response tells it which were kept.
         if not (uris := [uri for uri in metadata.redirect_uris if self._is_allowed(uri)]):
             raise OAuthError("invalid_redirect_uri", "This server allows none of the redirect_uris.")
-        client = Client(secrets.token_hex(16), metadata.name, uris, "registered")
+        client_id, method = secrets.token_hex(16), metadata.token_endpoint_auth_method
+        secret = secrets.token_hex(32) if method in AUTH_METHODS[1:] else None
         expires = time.time() + _UNAPPROVED_LIFETIME
-        await self._store.add(Registration(id=digest(client.id), expires=expires, name=client.name, redirect_uris=uris))
-        return client
+        record = Registration(id=digest(client_id), expires=expires, name=metadata.name, redirect_uris=uris)
+        record.secret_digest = secret and digest(secret)
+        await self._store.add(record)
+        return {
+            "client_id": client_id,
+            "client_id_issued_at": int(time.time()),
+            "client_name": metadata.name,
+            "redirect_uris": uris,
+            "token_endpoint_auth_method": method if secret else "none",
+            **({"client_secret": secret, "client_secret_expires_at": 0} if secret else {}),
+        }
 
     async def keep(self, client_id: str, owner: str) -> None:
         """A user has approved a registered client. It now counts against the first user who did."""
@@ -139,8 +148,12 @@ class Clients:
 
         await self._store.update(Registration, digest(client_id), approve)
 
-    async def _registration(self, client_id: str) -> Registration | None:
-        return await self._store.get(Registration, digest(client_id)) if self.has_registration else None
+    async def _stored(self, client_id: str) -> Client | None:
+        """A configured or a registered client."""
+        if client_id in self._configured or self._is_document(client_id) or not self.has_registration:
+            return self._configured.get(client_id)
+        found = await self._store.get(Registration, digest(client_id))
+        return Client(client_id, found.name, found.redirect_uris, "registered", found.secret_digest) if found else None
 
     def _is_allowed(self, uri: str) -> bool:
         return self._allowed is None or redirects.is_allowed(uri, self._allowed)

@@ -43,7 +43,7 @@ def is_public(address: IPv4Address | IPv6Address) -> bool:
 
 class Documents:
     def __init__(self, proxy: str | None) -> None:
-        self._httpx = import_extra("httpx2", "login", "AuthorizationServer, unless client_documents=False,")
+        self._httpx = import_extra("httpx2", "login", "AuthorizationServer")
         self._proxy = proxy and self._httpx.Proxy(proxy)
         self._tls: Any = None
         self._cache: BoundedCache[str, bytes] = BoundedCache(_MAX_CACHED_BYTES)

@@ -1,7 +1,6 @@
 """The endpoints that a client calls itself: metadata, registration, tokens and revocation."""
 
 import base64
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,13 +9,13 @@ from urllib.parse import unquote_plus
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from .clients import AUTH_METHODS
 from .grants import GrantRecord, invalid_grant
 from .messages import OAuthError, Parameters, read_body, read_form, required
 from .settings import Settings
 from .store import Unavailable
 
 _GRANT_TYPES = ["authorization_code", "refresh_token"]
-_AUTH_METHODS = ["none", "client_secret_basic", "client_secret_post"]
 # These endpoints read no cookie, so a client in any web page may call them.
 _HEADERS = {
     "access-control-allow-origin": "*",
@@ -60,30 +59,21 @@ class ClientEndpoints:
             "response_modes_supported": ["query"],
             "grant_types_supported": _GRANT_TYPES,
             "code_challenge_methods_supported": ["S256"],
-            "token_endpoint_auth_methods_supported": _AUTH_METHODS,
-            "revocation_endpoint_auth_methods_supported": _AUTH_METHODS,
+            "token_endpoint_auth_methods_supported": AUTH_METHODS,
+            "revocation_endpoint_auth_methods_supported": AUTH_METHODS,
             "authorization_response_iss_parameter_supported": True,
             "client_id_metadata_document_supported": clients.has_documents,
         }
 
     async def register(self, request: Request) -> dict[str, Any]:
-        """RFC 7591 lets a server replace what a client asks for. A secret that anyone can get would prove nothing."""
         client = await self.settings.clients.register(await read_body(request))
-        return {
-            "client_id": client.id,
-            "client_id_issued_at": int(time.time()),
-            "client_name": client.name,
-            "redirect_uris": client.redirect_uris,
-            "grant_types": _GRANT_TYPES,
-            "response_types": ["code"],
-            "token_endpoint_auth_method": "none",
-        }
+        return {**client, "grant_types": _GRANT_TYPES, "response_types": ["code"]}
 
     async def token(self, request: Request) -> dict[str, Any]:
         form, grants = await read_form(request), self.settings.grants
         if required(form, "grant_type") not in _GRANT_TYPES:
             raise OAuthError("unsupported_grant_type", f"The grant_type must be {' or '.join(_GRANT_TYPES)}.")
-        client_id = self._authenticate(request, form)
+        client_id = await self._authenticate(request, form)
         self.settings.check_resource(form)
         if form["grant_type"] == "refresh_token":
             token = required(form, "refresh_token")
@@ -98,7 +88,7 @@ class ClientEndpoints:
     async def revoke(self, request: Request) -> dict[str, Any]:
         """Either type of token ends the whole grant. RFC 7009 answers an unknown token with success."""
         form, grants = await read_form(request), self.settings.grants
-        client_id, token = self._authenticate(request, form), required(form, "token")
+        client_id, token = await self._authenticate(request, form), required(form, "token")
         found = await grants.by_access_token(token)
         if record := found[0] if found else await grants.by_refresh_token(token):
             if record.client_id != client_id:
@@ -106,7 +96,7 @@ class ClientEndpoints:
             await grants.revoke(record.id)
         return {}
 
-    def _authenticate(self, request: Request, form: Parameters) -> str:
+    async def _authenticate(self, request: Request, form: Parameters) -> str:
         """The client's id."""
         client_id, secret = form.get("client_id"), form.get("client_secret")
         scheme, _, encoded = request.headers.get("authorization", "").partition(" ")
@@ -120,7 +110,7 @@ class ClientEndpoints:
             client_id, secret = basic_id, basic_secret
         if not client_id:
             raise OAuthError("invalid_request", "The parameter client_id is missing.")
-        self.settings.clients.authenticate(client_id, secret)
+        await self.settings.clients.authenticate(client_id, secret)
         return client_id
 
     async def _of_client(self, record: GrantRecord | None, client_id: str) -> GrantRecord:

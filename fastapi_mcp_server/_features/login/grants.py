@@ -11,29 +11,33 @@ A grant's refresh tokens share the family secret. It proves that a token which t
 issued, and so tells reuse from a guess by someone who only knows the grant's id.
 """
 
+import asyncio
 import hashlib
 import hmac
 import json
 import re
 import secrets
 import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
+from ..._cache import BoundedCache
 from ..._call.identity import Identity
 from ..._log import logger
 from ..._protocol.codec import to_token
 from .clients import Source
 from .messages import OAuthError
 from .redirects import destination_of
-from .store import Record, Store, digest
+from .store import Record, Store, Unavailable, digest
 
 _CODE_LIFETIME = 120
 _MAX_TOKENS = 50  # Of each type in one grant. Only processes that race to refresh hold more than two.
+_USE_INTERVAL = 60  # How exact a grant's last use is. Noting each request would make every read a write.
 _ACCESS_TOKEN = re.compile(r"mcpa_([0-9a-f]{32})_[0-9a-f]{64}")
 _REFRESH_TOKEN = re.compile(r"mcpr_([0-9a-f]{32})_([0-9a-f]{32})_[0-9a-f]{64}")
 _VERIFIER = re.compile(r"[A-Za-z0-9._~-]{43,128}")
@@ -41,7 +45,7 @@ _VERIFIER = re.compile(r"[A-Za-z0-9._~-]{43,128}")
 
 @dataclass(frozen=True, kw_only=True)
 class Grant:
-    """A user's permission for one client, from one login. `AuthorizationServer.grants` lists them."""
+    """A user's permission for one host. `AuthorizationServer.grants` lists them."""
 
     id: str
     subject: str
@@ -49,6 +53,10 @@ class Grant:
     claims: Mapping[str, Any] = field(repr=False)
     """Those of the user's `Identity` at the login."""
     scopes: frozenset[str]
+    read_only: bool = False
+    """True if the user did not allow changes."""
+    host: str = ""
+    """The client's name with its site, as in "Claude (claude.ai)". Logins of one user and host count as one grant."""
     client_id: str
     client_name: str
     """Unless the client is configured, a stranger chose this text."""
@@ -57,6 +65,8 @@ class Grant:
     created_at: datetime
     refreshed_at: datetime
     """When the client last got tokens."""
+    used_at: datetime | None = None
+    """When the client last sent a request, to the minute."""
 
 
 class Authorization(BaseModel):
@@ -68,6 +78,15 @@ class Authorization(BaseModel):
     redirect_uri: str
     code_challenge: str
     scopes: list[str]
+    read_only: bool = False
+    names_offline_access: bool = False
+    """Every grant has a refresh token, but a host that asked for `offline_access` looks for it in the response."""
+
+    @property
+    def host(self) -> str:
+        """Without the client's id, since hosts register anew at each login, and without a port, which varies too."""
+        site = destination_of(self.client_id if self.client_source == "document" else self.redirect_uri)
+        return f"{self.client_name} ({re.sub(r':[0-9]+$', '', site)})"
 
 
 class AccessToken(NamedTuple):
@@ -89,6 +108,11 @@ class GrantRecord(Record, Authorization):
     access_tokens: dict[str, AccessToken] = {}
     refresh_tokens: dict[str, float | None] = {}
     """For each digest, the end of the token's grace period, or None if the token has not been replaced."""
+    last_replaced: str | None = None
+    """The digest of a refresh token that outlasts its grace period, because the response to it may have been lost."""
+    successors: list[str] = []
+    """The digests of the access tokens that were issued for it. The use of one shows that a response arrived."""
+    used: float | None = None
 
     def as_grant(self, scopes: Collection[str] | None = None) -> Grant:
         return Grant(
@@ -97,11 +121,14 @@ class GrantRecord(Record, Authorization):
             partition=self.partition,
             claims=self.claims,
             scopes=frozenset(self.scopes if scopes is None else scopes),
+            read_only=self.read_only,
+            host=self.host,
             client_id=self.client_id,
             client_name=self.client_name,
             destination=destination_of(self.redirect_uri),
             created_at=datetime.fromtimestamp(self.created, UTC),
             refreshed_at=datetime.fromtimestamp(self.refreshed, UTC),
+            used_at=datetime.fromtimestamp(self.used, UTC) if self.used else None,
         )
 
 
@@ -124,28 +151,44 @@ def owner_of(user: Identity) -> str:
     return digest(json.dumps([user.subject, sorted((key, str(value)) for key, value in user.partition.items())]))
 
 
+def new_record(authorization: Authorization, user: Identity, code: str) -> GrantRecord:
+    """A grant of those of the allowed scopes that the user has."""
+    return GrantRecord(
+        **authorization.model_dump(exclude={"scopes"}),
+        scopes=[scope for scope in authorization.scopes if scope in user.scopes],
+        id=digest(code),
+        owner=owner_of(user),
+        expires=time.time() + _CODE_LIFETIME,
+        subject=user.subject,
+        partition={key: str(value) for key, value in user.partition.items()},
+        claims=dict(user.claims),
+        created=time.time(),
+        refreshed=time.time(),
+    )
+
+
+def by_host(records: Iterable[GrantRecord]) -> list[Grant]:
+    """One grant for each user and host, newest first, with all that any of its finished logins allows."""
+    merged: dict[tuple[str, str], Grant] = {}
+    for record in sorted((each for each in records if each.family), key=lambda each: -each.created):
+        older = record.as_grant()
+        newer = merged.get((record.owner, record.host), older)
+        merged[record.owner, record.host] = replace(
+            newer,
+            scopes=newer.scopes | older.scopes,
+            read_only=newer.read_only and older.read_only,
+            created_at=older.created_at,
+            refreshed_at=max(newer.refreshed_at, older.refreshed_at),
+            used_at=max(filter(None, (newer.used_at, older.used_at)), default=None),
+        )
+    return list(merged.values())
+
+
 class Grants:
     def __init__(self, store: Store, lifetimes: Lifetimes) -> None:
         self._store = store
         self._lifetimes = lifetimes
-
-    async def create(self, authorization: Authorization, user: Identity) -> str:
-        """Returns the code. The grant has those of the requested scopes that the user has."""
-        code, now = secrets.token_hex(32), time.time()
-        record = GrantRecord(
-            **authorization.model_dump(exclude={"scopes"}),
-            scopes=[scope for scope in authorization.scopes if scope in user.scopes],
-            id=digest(code),
-            owner=owner_of(user),
-            expires=now + _CODE_LIFETIME,
-            subject=user.subject,
-            partition={key: str(value) for key, value in user.partition.items()},
-            claims=dict(user.claims),
-            created=now,
-            refreshed=now,
-        )
-        await self._store.add(record)
-        return code
+        self._noted: BoundedCache[str, bool] = BoundedCache(10_000)
 
     async def by_id(self, grant_id: str) -> GrantRecord | None:
         return await self._store.get(GrantRecord, grant_id)
@@ -169,8 +212,30 @@ class Grants:
             return (record, found) if found and found.expires > time.time() else None
         return None
 
+    async def note_use(self, record: GrantRecord, token: str) -> None:
+        """Record a request with an access token. A store that cannot be written to delays it once, by a second."""
+        key, now = digest(token), time.time()
+        if (key not in record.successors and now < (record.used or 0) + _USE_INTERVAL) or self._noted.get(key):
+            return
+        self._noted.put(key, True, ttl=_USE_INTERVAL)
+
+        def note(record: GrantRecord) -> None:
+            record.used = now
+            if key in record.successors:
+                record.last_replaced, record.successors = None, []
+
+        with suppress(Unavailable, TimeoutError):
+            async with asyncio.timeout(1):
+                await self._store.update(GrantRecord, record.id, note)
+
     async def of_user(self, user: Identity) -> list[GrantRecord]:
-        return sorted(await self._store.owned_by(GrantRecord, owner_of(user)), key=lambda record: -record.created)
+        return await self._store.owned_by(GrantRecord, owner_of(user))
+
+    async def disconnect(self, user: Identity, grant_id: str) -> bool:
+        """End every login of the host that has this one of the user's grants."""
+        records = await self.of_user(user)
+        hosts = {record.host for record in records if record.id == grant_id}
+        return any([await self.revoke(record.id) for record in records if record.host in hosts])
 
     async def revoke(self, grant_id: str) -> bool:
         return await self._store.delete(GrantRecord, grant_id)
@@ -179,7 +244,7 @@ class Grants:
         """Use up the grant's code. Returns the token response."""
         family = secrets.token_hex(16)
 
-        def use_code(record: GrantRecord) -> None:
+        def use_code(record: GrantRecord, access: str) -> None:
             if record.family is not None:
                 raise _Reused
             record.family = digest(family)
@@ -190,20 +255,23 @@ class Grants:
         """Replace a token that `by_refresh_token` has accepted. Returns the token response."""
         _, grant_id, family, _ = token.split("_")
 
-        def use_token(record: GrantRecord) -> None:
-            now = time.time()
-            live = {key: end for key, end in record.refresh_tokens.items() if end is None or end > now}
-            if digest(token) not in live:
+        def use_token(record: GrantRecord, access: str) -> None:
+            key, now = digest(token), time.time()
+            live = {other: end for other, end in record.refresh_tokens.items() if end is None or end > now}
+            if key not in live and key != record.last_replaced:
                 raise _Reused
-            if live[digest(token)] is None:
+            if key in live and live[key] is None:
                 # The tokens of other racers are replaced too, or a thief who raced once would keep a family of his own.
-                live = {key: end or now + self._lifetimes.grace for key, end in live.items()}
+                live = {other: end or now + self._lifetimes.grace for other, end in live.items()}
+                record.last_replaced, record.successors = key, []
+            if key == record.last_replaced:
+                record.successors = [*record.successors, access][-_MAX_TOKENS:]
             record.refresh_tokens = live
 
         return await self._issue(grant_id, family, scopes, use_token)
 
     async def _issue(
-        self, grant_id: str, family: str, scopes: Collection[str], use: Callable[[GrantRecord], None]
+        self, grant_id: str, family: str, scopes: Collection[str], use: Callable[[GrantRecord, str], None]
     ) -> dict[str, Any]:
         access, refresh = (
             f"mcpa_{grant_id}_{secrets.token_hex(32)}",
@@ -212,7 +280,7 @@ class Grants:
         now, lifetimes = time.time(), self._lifetimes
 
         def add_tokens(record: GrantRecord) -> None:
-            use(record)
+            use(record, digest(access))
             if record.created + lifetimes.grant <= now:  # The lifetime has been shortened since the last refresh.
                 raise invalid_grant()
             record.refreshed = now
@@ -235,5 +303,5 @@ class Grants:
             "token_type": "Bearer",
             "expires_in": max(1, round(min(lifetimes.access_token, record.expires - now))),
             "refresh_token": refresh,
-            "scope": " ".join(sorted(scopes)),
+            "scope": " ".join([*sorted(scopes), *["offline_access"] * record.names_offline_access]),
         }

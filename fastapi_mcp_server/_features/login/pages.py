@@ -1,19 +1,28 @@
-"""The consent page and the error page. Neither has a script, or loads anything."""
+"""The pages that a user sees, from pages.html. None loads anything, and each works without its script."""
 
 import base64
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from html import escape
 from importlib.resources import files
+from typing import Any
 
+from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from ..._call.identity import Identity
+from ..._extras import import_extra
+from ..._fastapi.hooks import Hook
+from ..audit.log import AuditEntry
+from .grants import Grant
 
 # No `form-action`: Chrome applies it to the redirect after the form, and would block the way back to the client.
 _POLICY = "frame-ancestors 'none'; base-uri 'none'"
+# A double click sends a form once, and Back shows the page as it is now.
+_SCRIPT = """let sent = 0;
+onsubmit = event => Date.now() - sent < 3000 ? event.preventDefault() : sent = Date.now();
+onpageshow = event => event.persisted && location.reload();"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +30,8 @@ class Consent:
     """What a consent page shows. An `AuthorizationServer` passes it to `consent_page=`. Escape every value.
 
     The page needs a `<form method="post">` without an `action`. It sends `csrf_token`, and `decision` as `allow` or
-    `deny`; with `asks_password`, also `username` and `password`.
+    `deny`; with `asks_password`, also `username` and `password`. To give a choice, it sends `has_boxes`, with a
+    checkbox named `changes` and one named `scope:<name>` for each scope.
     """
 
     server_name: str
@@ -36,13 +46,57 @@ class Consent:
     """Whether the destination is a program on the user's device, which cannot prove who made it."""
     scopes: Mapping[str, str]
     """What is asked for, with the app's description of each."""
+    unticked: frozenset[str] = frozenset()
+    """The names of the boxes that were unticked before an `error`."""
+    can_allow: bool = True
+    """False if the user has none of the scopes."""
     user: Identity | None
     """With `user=`, who is logged in."""
+    provider: str | None = None
+    """With `upstream=`, the host at which the user logs in next."""
+    can_switch: bool = False
+    """Whether `decision` may be `switch`, for another account. With a `provider`, that also allows."""
+    connections_url: str = ""
     asks_password: bool
     username: str
     """What was typed before an `error`."""
     error: str | None
     csrf_token: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connections:
+    """What the page of connected apps shows. An `AuthorizationServer` passes it to `connections_page=`.
+
+    Escape every value. A `<form method="post">` sends `csrf_token`, and `decision` as `disconnect` with a grant's id
+    as `grant`, or as `switch`.
+    """
+
+    server_name: str
+    user: Identity
+    can_switch: bool
+    grants: Sequence[Grant]
+    scopes: Mapping[str, str]
+    """The app's description of each scope."""
+    calls: Mapping[str, Sequence[AuditEntry]]
+    """The latest calls, by grant id. There are none unless the router has `audit=`."""
+    error: str | None
+    csrf_token: str
+
+
+def render(name: str, *values: object, status: int = 200) -> Response:
+    macros, policy = templates()
+    return HTMLResponse(getattr(macros, name)(*values), status, {"content-security-policy": policy})
+
+
+async def render_own(request: Request, own: Hook | None, name: str, shown: object, status: int) -> Response:
+    """The app's own page if it has one, and otherwise ours."""
+    page = await own(request, shown) if own else render(name, shown)
+    if not isinstance(page, str | Response):
+        raise TypeError(f"{name}_page= must return HTML as a string, or a Response, not {type(page)}.")
+    response = HTMLResponse(page) if isinstance(page, str) else page
+    response.status_code = response.status_code if status == 200 else status
+    return response
 
 
 def protect(response: Response) -> Response:
@@ -53,74 +107,16 @@ def protect(response: Response) -> Response:
     return response
 
 
-def consent_page(consent: Consent) -> Response:
-    client, server = f"<bdi>{escape(consent.client_name)}</bdi>", escape(consent.server_name)
-    scopes = "".join(f"<li>{escape(text)}</li>" for text in consent.scopes.values())
-    facts = {
-        "Logged in as": consent.user and _display_name(consent.user),
-        "Published by": consent.publisher,
-        "Sends you to": consent.destination,
-    }
-    rows = "".join(f"<div><dt>{name}</dt><dd>{escape(value)}</dd></div>" for name, value in facts.items() if value)
-    error = f'<p class="error" role="alert">{escape(consent.error)}</p>' if consent.error else ""
-    fields = f"""
-<label>User name or email <input name="username" value="{escape(consent.username)}" required
-  autocomplete="username" autocapitalize="none" spellcheck="false"></label>
-<label>Password for {server} <input name="password" type="password" required
-  autocomplete="current-password"></label>"""
-    body = f"""
-<h1>Allow {client} to use your {server} account?</h1>
-<h2>It will be able to</h2>
-<ul>{scopes or f"<li>Use {server} in your name</li>"}</ul>
-<dl>{rows}</dl>
-<p class="caution">{_caution(consent)}</p>
-<form method="post">{error}{fields if consent.asks_password else ""}
-<input type="hidden" name="csrf_token" value="{escape(consent.csrf_token)}">
-<div class="buttons">
-<button name="decision" value="allow" class="primary">Allow</button>
-<button name="decision" value="deny" formnovalidate>Deny</button>
-</div>
-</form>"""
-    return _page(consent.server_name, "Allow access?", body, 200)
-
-
-def error_page(server_name: str, message: str, status: int, way_back: tuple[str, str] | None = None) -> Response:
-    """`way_back` is a link's URL and the destination that it shows."""
-    link = f'<p><a href="{escape(way_back[0])}">Return to {escape(way_back[1])}</a></p>' if way_back else ""
-    body = f'<h1>The app could not be connected</h1><p role="alert">{escape(message)}</p>{link}'
-    return _page(server_name, "Not connected", body, status)
-
-
-def _display_name(user: Identity) -> str:
+def name_of(user: Identity) -> str:
     return str(user.claims.get("name") or user.claims.get("email") or user.subject)
 
 
-def _caution(consent: Consent) -> str:
-    if consent.is_local:
-        return "Access goes to a program on this device. Allow it only if you have just asked that program to connect."
-    if consent.is_configured:
-        return "Allow it only if you have just asked this app to connect."
-    return (
-        f"{escape(consent.server_name)} has not checked this app or its name. Allow it only if you have just asked it "
-        f"to connect, and you trust <strong>{escape(consent.destination)}</strong>."
-    )
-
-
-def _page(server_name: str, title: str, body: str, status: int) -> Response:
-    style, style_hash = _style()
-    html = f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title} · {escape(server_name)}</title>
-<style>{style}</style>
-<header>{escape(server_name)}</header>
-<main>{body}</main>
-</html>"""
-    return HTMLResponse(html, status, {"content-security-policy": f"default-src 'none'; style-src '{style_hash}'"})
-
-
 @cache
-def _style() -> tuple[str, str]:
-    style = (files(__package__) / "pages.css").read_text("utf-8")
-    return style, f"sha256-{base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()}"
+def templates() -> tuple[Any, str]:
+    """The macros of pages.html, and the content security policy that allows their style and script."""
+    jinja2 = import_extra("jinja2", "login", "AuthorizationServer")
+    html, style = ((files(__package__) / f"pages.{kind}").read_text("utf-8") for kind in ("html", "css"))
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    macros = environment.from_string(html, {"style": style, "script": _SCRIPT, "name_of": name_of}).module
+    hashes = [base64.b64encode(hashlib.sha256(text.encode()).digest()).decode() for text in (style, _SCRIPT)]
+    return macros, "default-src 'none'; style-src 'sha256-{}'; script-src 'sha256-{}'".format(*hashes)

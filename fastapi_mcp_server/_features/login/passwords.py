@@ -3,17 +3,21 @@
 import math
 import time
 import unicodedata
+from collections.abc import Iterable
 
 from starlette.requests import Request
 
 from ..._call.identity import Identity, address_of
+from ..._call.responses import detail_of
 from ..._fastapi.hooks import Hook
-from .accounts import as_user, ask
+from ..._log import logger
+from .accounts import REFUSALS, as_user, response_to
 from .scopes import Scopes
 from .store import Record, Store, digest
 
 _MAX_FROM_ADDRESS = 10
 _MAX_FROM_ANYWHERE = 30  # More than one address can use up, so that a stranger needs several to lock a user out.
+_MAX_WITH_FAILURES = 100  # A function that crashes on a wrong password must not allow endless guesses.
 _PERIOD = 15 * 60
 _WRONG = "The user name or the password is wrong."
 
@@ -47,16 +51,36 @@ class Passwords:
         if not username.isprintable() or "\0" in password:  # PostgreSQL and bcrypt raise on NUL.
             raise PasswordRefused(_WRONG)
         name = _key_of(username)
-        limits = {digest(f"{name} {address_of(request.scope)}"): _MAX_FROM_ADDRESS, name: _MAX_FROM_ANYWHERE}
+        guesses = {digest(f"{name} {address_of(request.scope)}"): _MAX_FROM_ADDRESS, name: _MAX_FROM_ANYWHERE}
+        limits = {**guesses, digest(f"with failures {name}"): _MAX_WITH_FAILURES}
         for key, limit in limits.items():  # Before the check, so that guesses sent together are counted too.
             await self._count_attempt(key, limit)
-        user = as_user(self._hook, await ask(self._hook, request, username, password), self._scopes)
+        try:
+            user = as_user(self._hook, await self._hook(request, username, password), self._scopes)
+        except Exception as error:
+            response = await response_to(error, request)
+            if response.status_code in REFUSALS:
+                # Apps answer for a disabled account with 400 or 403. A 404's words would tell which names exist.
+                has_reason = response.status_code in (400, 403) and response.body
+                raise PasswordRefused(detail_of(response) if has_reason else _WRONG) from None
+            logger.exception("password= failed.")
+            await self._take_back(guesses)
+            raise PasswordRefused(
+                "Your password could not be checked, through no fault of yours. Try again.", 503
+            ) from None
         if user is None:
             raise PasswordRefused(_WRONG)
-        # Only this attempt is taken back. A reset would let the owner of ADA guess at Ada's password without end.
-        for key in limits:
-            await self._store.update(Attempts, key, _take_back)
+        await self._take_back(limits)
         return user
+
+    async def _take_back(self, keys: Iterable[str]) -> None:
+        """Only this attempt. A reset would let the owner of ADA guess at Ada's password without end."""
+
+        def take_back(attempts: Attempts) -> None:
+            attempts.count = max(0, attempts.count - 1)
+
+        for key in keys:
+            await self._store.update(Attempts, key, take_back)
 
     async def _count_attempt(self, key: str, limit: int) -> None:
         def count(attempts: Attempts) -> None:
@@ -69,10 +93,6 @@ class Passwords:
             first = Attempts(id=key, expires=time.time() + _PERIOD, count=1)
             if not await self._store.add(first):
                 await self._store.update(Attempts, key, count)
-
-
-def _take_back(attempts: Attempts) -> None:
-    attempts.count = max(0, attempts.count - 1)
 
 
 def _key_of(username: str) -> str:

@@ -14,17 +14,20 @@ from ..._call.challenges import ProtectedResource
 from ..._call.identity import Identity
 from ..._fastapi import APIRoute, RootRouter, add_root_route, route_contexts
 from ..._fastapi.hooks import Hook
-from ..._settings import expect
+from ..._settings import expect, expect_number
 from ..._transport.endpoint import EntryRoute
-from ..auth.bearer import Bearer, seconds
-from . import redirects
+from ..auth.bearer import Bearer
+from . import pages, redirects
+from .account import AccountEndpoints
 from .accounts import Accounts
+from .approvals import Approvals
 from .bearer import LoginBearer
-from .browser import BrowserEndpoints
+from .browser import Browser, Session
 from .clients import Clients
+from .consent import ConsentEndpoints
 from .documents import Documents
 from .endpoints import ClientEndpoints, json_endpoint
-from .grants import Grant, Grants, Lifetimes
+from .grants import Grant, GrantRecord, Grants, Lifetimes, by_host, owner_of
 from .passwords import Passwords
 from .scopes import Scopes
 from .settings import Settings
@@ -61,6 +64,7 @@ class AuthorizationServer(RootRouter):
         store: Where logins are kept: `"sqlite:///logins.db"` or `"postgresql://…"`. Default: the router's `backend`.
         user: A dependency that names the user who is logged in at the browser.
         login_url: Where to send a browser for which `user` gives None or a 401, such as `"/login?next={next}"`.
+        logout_url: Where to send a user who wants another account. It may have `{next}`. Default: `login_url`.
         password: A function of a user name and a password, which the consent page asks for.
         upstream: A provider at which users log in after they consent.
         scopes: Every scope that can be granted, with the words that the consent page shows for it.
@@ -71,10 +75,11 @@ class AuthorizationServer(RootRouter):
             refuse. Dependencies and exposed routes see the result in place of the host's token.
         name: The app's name on the pages. Default: its title.
         consent_page: A function of a `Consent` that returns HTML or a `Response`, in place of the built-in page.
+        connections_page: The same for the page of connected apps, as a function of a `Connections`.
         clients: Clients that you trust, each with `client_id`, `client_name`, `redirect_uris` and, if it is
             confidential, `client_secret`.
         registration: Let clients register themselves.
-        client_documents: Let a client be named by the URL of its metadata document. Needs the `login` extra.
+        client_documents: Let a client be named by the URL of its metadata document.
         document_proxy: A proxy for fetching those documents. It, and not this server, must refuse private addresses.
         allowed_redirects: If given, the only redirect URIs that clients outside `clients` may use. One that ends in
             `/*` allows all below it.
@@ -94,6 +99,7 @@ class AuthorizationServer(RootRouter):
         store: str | None = None,
         user: Callable[..., Any] | None = None,
         login_url: str | None = None,
+        logout_url: str | None = None,
         password: Callable[..., Any] | None = None,
         upstream: Upstream | None = None,
         scopes: Mapping[str, str] | None = None,
@@ -103,6 +109,7 @@ class AuthorizationServer(RootRouter):
         credential: Callable[..., Any] | None = None,
         name: str | None = None,
         consent_page: Callable[..., Any] | None = None,
+        connections_page: Callable[..., Any] | None = None,
         clients: Sequence[Mapping[str, Any]] = (),
         registration: bool = True,
         client_documents: bool = True,
@@ -116,7 +123,7 @@ class AuthorizationServer(RootRouter):
         grant_lifetime: float | None = None,
     ) -> None:
         super().__init__(lifespan=self._lifespan)
-        expect(str, resource=resource, issuer=issuer, path=path, name=name, login_url=login_url)
+        expect(str, resource=resource, issuer=issuer, path=path, name=name, login_url=login_url, logout_url=logout_url)
         expect(list, default_scopes=default_scopes, common_scopes=common_scopes)
         expect(list, clients=clients, allowed_redirects=allowed_redirects)
         expect(bool, registration=registration, client_documents=client_documents)
@@ -136,6 +143,7 @@ class AuthorizationServer(RootRouter):
                 offered.of_plain_id(setting)  # Raises now, and not at the first login.
         accounts = Accounts(_hook("recheck", recheck, "grant"), _hook("credential", credential, "grant"), offered)
         lifetimes = _check_lifetimes(token_lifetime, refresh_lifetime, refresh_grace, grant_lifetime, accounts)
+        pages.templates()  # Raises now without the extra, and not at the first login.
         records = Store(store, resource)
         documents = Documents(document_proxy) if client_documents else None
         self._settings = settings = Settings(
@@ -148,55 +156,63 @@ class AuthorizationServer(RootRouter):
             grants=Grants(records, lifetimes),
             accounts=accounts,
         )
-        self.bearer: Bearer = LoginBearer(issuer, resource, offered, settings.grants, accounts)
+        approvals = Approvals(records, f"{settings.endpoints_url}/approve")
+        self.bearer: Bearer = LoginBearer(settings, approvals)
         """The dependency that checks this server's access tokens, for `McpRouter(auth=...)` and for REST routes."""
         self.bearer._adopt_backend = records.adopt
 
         check_password = _hook("password", password, "username", "password")
-        self._browser = BrowserEndpoints(
+        browser = Browser(
             settings,
             name=name,
             user=_hook("user", user),
             login_url=login_url,
+            logout_url=logout_url,
             passwords=Passwords(check_password, records, offered) if check_password else None,
             upstream=upstream,
-            consent_page=_hook("consent_page", consent_page, "consent"),
         )
-        self.metadata_router = APIRouter()
-        """Serves the OAuth metadata. This router does too; include this one in the outermost app, first, where
-        this router is in a mounted app or behind a catch-all route."""
-        self._add_routes(path, ClientEndpoints(settings))
+        consent = ConsentEndpoints(settings, browser, _hook("consent_page", consent_page, "consent"))
+        account = AccountEndpoints(settings, browser, approvals, _hook("connections_page", connections_page, "shown"))
+        endpoints = ClientEndpoints(settings)
 
-    def _add_routes(self, path: str, endpoints: ClientEndpoints) -> None:
-        def route(at: str, endpoint: Callable[..., Any], *methods: str) -> None:
-            name = f"mcp_login_{at.rpartition('/')[2]}"
-            options: dict[str, Any] = {"name": name, "operation_id": name, "include_in_schema": False}
-            self.routes.append(_OpenRoute(at, endpoint, methods=list(methods), **options))
+        def route(name: str, endpoint: Callable[..., Any], *methods: str) -> None:
+            names: dict[str, Any] = dict.fromkeys(("name", "operation_id"), f"mcp_login_{name}")
+            self.routes.append(
+                _OpenRoute(f"{path}/{name}", endpoint, methods=list(methods), include_in_schema=False, **names)
+            )
 
-        route(f"{path}/authorize", self._browser.authorize, "GET", "POST")
-        route(f"{path}/token", json_endpoint(endpoints.token), "POST", "OPTIONS")
-        route(f"{path}/revoke", json_endpoint(endpoints.revoke), "POST", "OPTIONS")
-        if self._settings.clients.has_registration:
-            route(f"{path}/register", json_endpoint(endpoints.register, 201), "POST", "OPTIONS")
-        if self._browser.upstream is not None:
-            route(f"{path}/callback", self._browser.callback, "GET")
-        well_known = f"/.well-known/oauth-authorization-server{_path_of(self._settings.issuer)}"
+        for step in (consent.authorize, account.connections, account.approve):
+            route(step.__name__, browser.endpoint(step.__name__, step), "GET", "POST")
+        if upstream is not None:
+            route("callback", browser.endpoint("callback", consent.callback), "GET")
+        route("token", json_endpoint(endpoints.token), "POST", "OPTIONS")
+        route("revoke", json_endpoint(endpoints.revoke), "POST", "OPTIONS")
+        if registration:
+            route("register", json_endpoint(endpoints.register, 201), "POST", "OPTIONS")
+        well_known = f"/.well-known/oauth-authorization-server{_path_of(issuer)}"
         self._root_route = Route(well_known, json_endpoint(endpoints.metadata), methods=["GET", "OPTIONS"])
         self.routes.append(self._root_route)
-        self.metadata_router.routes.append(self._root_route)
+        self.metadata_router = APIRouter(routes=[self._root_route])
+        """Serves the OAuth metadata. This router does too; include this one in the outermost app where this router
+        is in a mounted app."""
 
     @asynccontextmanager
     async def _lifespan(self, app: Any) -> AsyncIterator[None]:
         assert self._root_route is not None
         add_root_route(app, self._root_route)
-        published = f"{self._settings.endpoints_url}/authorize"
-        served = [str(each.path) for each in route_contexts(app.routes) if each.endpoint == self._browser.authorize]
-        if served and not any(_path_of(published).endswith(path) for path in served):
-            raise RuntimeError(
-                f"The AuthorizationServer is served at {served[0]}, but would send hosts to {published}. "
-                "Set issuer= to the public URL of the prefix that it is included under."
-            )
-        for each in route_contexts(app.routes):  # For a router whose `auth` only depends on the bearer.
+        contexts = list(route_contexts(app.routes))
+        for own in (route for route in self.routes if isinstance(route, _OpenRoute)):
+            published = self._settings.issuer.rstrip("/") + own.path
+            served = [str(each.path) for each in contexts if each.endpoint is own.endpoint]
+            if served and not any(_path_of(published).endswith(path) for path in served):
+                raise RuntimeError(
+                    f"The AuthorizationServer is served at {served[0]}, but would send hosts to {published}. "
+                    "Set issuer= to the public URL of the prefix that it is included under."
+                )
+            for path in served:
+                copy = Route(path, own.endpoint, methods=own.methods, include_in_schema=False)
+                add_root_route(app, copy, only_if_hidden=True)
+        for each in contexts:  # For a router whose `auth` only depends on the bearer.
             if isinstance(each.original_route, EntryRoute):
                 self._settings.store.adopt(each.original_route.server.bus)
         self._settings.store.check()
@@ -206,19 +222,23 @@ class AuthorizationServer(RootRouter):
             await self._settings.store.close()
 
     async def grants(self, user: Identity | str) -> list[Grant]:
-        """A user's grants, newest first. Pass a subject or, if your users have a `partition`, an `Identity`."""
-        records = await self._settings.grants.of_user(_identity(user))
-        return [record.as_grant() for record in records if record.family is not None]
+        """A user's grants, one for each host, newest first. If your users have a `partition`, pass an `Identity`."""
+        return by_host(await self._settings.grants.of_user(_identity(user)))
+
+    async def all_grants(self) -> list[Grant]:
+        """The grants of all users, for an operator."""
+        return by_host(await self._settings.store.all(GrantRecord))
 
     async def revoke(self, user: Identity | str, grant_id: str) -> bool:
-        """End one of a user's grants, with all its tokens. False if this user has no such grant."""
-        records = await self._settings.grants.of_user(_identity(user))
-        return any(record.id == grant_id for record in records) and await self._settings.grants.revoke(grant_id)
+        """Disconnect the host that has one of a user's grants. False if this user has no such grant."""
+        return await self._settings.grants.disconnect(_identity(user), grant_id)
 
     async def revoke_all(self, user: Identity | str) -> int:
-        """End all of a user's grants, as after a change of password. Returns how many there were."""
-        records = await self._settings.grants.of_user(_identity(user))
-        return sum([await self._settings.grants.revoke(record.id) for record in records])
+        """End all of a user's logins, as after a change of password. Returns how many there were."""
+        store, owner = self._settings.store, owner_of(_identity(user))
+        for session in await store.owned_by(Session, owner):
+            await store.delete(Session, session.id)
+        return sum([await store.delete(GrantRecord, each.id) for each in await store.owned_by(GrantRecord, owner)])
 
 
 def _identity(user: Identity | str) -> Identity:
@@ -249,13 +269,16 @@ def _returns_plain_id(function: Callable[..., Any] | None) -> bool:
 
 
 def _check_lifetimes(token: float, refresh: float, grace: float, grant: float | None, accounts: Accounts) -> Lifetimes:
-    if seconds("refresh_lifetime", refresh, 1) <= seconds("token_lifetime", token, 1):
-        raise ValueError("refresh_lifetime= must be longer than token_lifetime=, or no token could be refreshed.")
     if grant is None:
         grant = 365 * _DAY if accounts.has_hooks else _UNCHECKED_LIFETIME
-    if seconds("grant_lifetime", grant, 1) > _UNCHECKED_LIFETIME and not accounts.has_hooks:
+    for name, value in (("token", token), ("refresh", refresh), ("grant", grant)):
+        expect_number(f"{name}_lifetime=", value)
+    expect_number("refresh_grace=", grace, or_zero=True)
+    if refresh <= token:
+        raise ValueError("refresh_lifetime= must be longer than token_lifetime=, or no token could be refreshed.")
+    if grant > _UNCHECKED_LIFETIME and not accounts.has_hooks:
         raise ValueError(
             "A grant_lifetime= of more than a week needs recheck= or credential=, or a deleted user would keep access "
             "that long. Add recheck=, a function of a Grant that returns the user's id, or None for a user who is gone."
         )
-    return Lifetimes(token, refresh, seconds("refresh_grace", grace), grant)
+    return Lifetimes(token, refresh, grace, grant)

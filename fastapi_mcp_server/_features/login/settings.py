@@ -24,7 +24,7 @@ class Settings:
     accounts: Accounts
 
     def check_resource(self, parameters: Parameters) -> None:
-        """A request that names no resource means the only one. Hosts differ on a final slash."""
+        """A request that names no resource means the only one. Hosts add a final slash, or keep a query."""
         named = parameters.get("resource", self.resource).split(" ")
-        if {canonical(url).rstrip("/") for url in named} != {canonical(self.resource).rstrip("/")}:
+        if {canonical(url.partition("?")[0]).rstrip("/") for url in named} != {canonical(self.resource).rstrip("/")}:
             raise OAuthError("invalid_target", f"This server issues tokens only for {self.resource}.")

@@ -1,5 +1,6 @@
 """Records that expire, in one table that all workers share."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import Callable
@@ -22,6 +23,7 @@ _LOGINS = Table(
 _OF_KIND = "resource = :resource AND kind = :kind"
 _GET = f"SELECT data FROM mcp_logins_1 WHERE {_OF_KIND} AND id = :id AND expires > :now"
 _LIST = f"SELECT data FROM mcp_logins_1 WHERE {_OF_KIND} AND owner = :owner AND expires > :now"
+_PAGE = f"SELECT data FROM mcp_logins_1 WHERE {_OF_KIND} AND id > :after AND expires > :now ORDER BY id LIMIT 200"
 _DELETE = f"DELETE FROM mcp_logins_1 WHERE {_OF_KIND} AND id = :id AND expires > :now RETURNING id"
 _INSERT = """INSERT INTO mcp_logins_1 AS stored VALUES (:resource, :kind, :id, :owner, :data, :expires)
 ON CONFLICT (resource, kind, id) DO UPDATE SET owner = excluded.owner, data = excluded.data, expires = excluded.expires
@@ -86,6 +88,13 @@ class Store:
 
     async def owned_by(self, model: type[R], owner: str) -> list[R]:
         return [model.model_validate_json(data) for (data,) in await self._run(_LIST, kind=model.kind, owner=owner)]
+
+    async def all(self, model: type[R]) -> list[R]:
+        records: list[R] = []
+        while rows := await self._run(_PAGE, kind=model.kind, after=records[-1].id if records else ""):
+            records += [model.model_validate_json(data) for (data,) in rows]
+            await asyncio.sleep(0)  # SQLite reads on the event loop.
+        return records
 
     async def add(self, record: Record) -> bool:
         """False if the id is taken."""

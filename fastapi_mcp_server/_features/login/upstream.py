@@ -1,8 +1,9 @@
 """Logging a user in at another provider, with Authlib. The provider's tokens are used once and not kept."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 from ..._extras import import_extra
@@ -13,6 +14,8 @@ from .messages import OAuthError, Parameters
 
 _TIMEOUT = 10
 _KEPT_FOR_CALLBACK = ("code_verifier", "nonce")
+_GOOGLE = "https://accounts.google.com"
+_ENTRA_FOR_ALL_TENANTS = re.compile(r"(?<=^https://login\.microsoftonline\.com/)(common|organizations)(?=/v2\.0$)")
 
 
 class Upstream:
@@ -46,6 +49,7 @@ class Upstream:
         if isinstance(scopes, str) or "openid" not in scopes:
             raise ValueError('scopes= takes a list that has "openid".')
         discovery = f"{str(issuer).rstrip('/')}/.well-known/openid-configuration"
+        issuer = _ENTRA_FOR_ALL_TENANTS.sub("{tenantid}", issuer) if isinstance(issuer, str) else issuer
         self._set_up(issuer, client_id, client_secret, identify, scopes, server_metadata_url=discovery)
         self._user_url: str | None = None
 
@@ -76,7 +80,11 @@ class Upstream:
         self, issuer: str, client_id: str, secret: str, identify: Callable[..., Any], scopes: Sequence[str], **more: str
     ) -> None:
         authlib = import_extra("authlib.integrations.starlette_client", "login", "Upstream")
-        if not isinstance(issuer, str) or not redirects.is_safe(issuer) or not issuer.startswith("http"):
+        if (
+            not isinstance(issuer, str)
+            or not redirects.is_safe(issuer.replace("{tenantid}", "t"))
+            or issuer[:4] != "http"
+        ):
             raise ValueError(f"The upstream provider {issuer!r} must be an https URL, or http on localhost.")
         if not (client_id and secret):
             raise ValueError("Upstream needs a client_id and a client_secret that are not empty.")
@@ -94,11 +102,14 @@ class Upstream:
             **more,
         )
 
-    async def _begin(self, callback: str, state: str) -> tuple[str, dict[str, str]]:
+    async def _begin(self, callback: str, state: str, other_account: bool) -> tuple[str, dict[str, str]]:
         """Where to send the browser, and what `_finish` needs."""
+        # Every OpenID provider must know `login`. Google and GitHub document only `select_account`.
+        prompt = "select_account" if self._user_url or self._issuer == _GOOGLE else "login"
+        options = {"prompt": prompt} if other_account else {}
         with self._failures():
             async with asyncio.timeout(_TIMEOUT):
-                begun = await self._client.create_authorization_url(callback, state=state)
+                begun = await self._client.create_authorization_url(callback, state=state, **options)
         return begun["url"], {name: begun[name] for name in _KEPT_FOR_CALLBACK if name in begun}
 
     async def _finish(self, callback: str, answer: Parameters, kept: Parameters) -> tuple[str, dict[str, Any]]:
@@ -110,7 +121,14 @@ class Upstream:
                 raise ValueError(f"it answered {answer.get('error')}: {answer.get('error_description')}")
             async with asyncio.timeout(_TIMEOUT):
                 claims = await (self._github_claims if self._user_url else self._openid_claims)(callback, answer, kept)
-        return f"{self._issuer}|{claims['sub']}", claims
+        return f"{self._issuer_of(claims)}|{claims['sub']}", claims
+
+    def _issuer_of(self, claims: Mapping[str, Any]) -> str:
+        """Entra's endpoints for all tenants publish a template, which each token fills with its own tenant."""
+        return self._issuer.replace("{tenantid}", str(claims.get("tid")))
+
+    def _is_own(self, claims: Mapping[str, Any], iss: str) -> bool:
+        return iss == self._issuer_of(claims) or f"https://{iss}" == self._issuer == _GOOGLE
 
     async def _exchange(self, callback: str, answer: Parameters, kept: Parameters) -> Any:
         return await self._client.fetch_access_token(callback, code=answer["code"], code_verifier=kept["code_verifier"])
@@ -123,11 +141,15 @@ class Upstream:
         if "client_secret_post" in methods and "client_secret_basic" not in methods:
             self._client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
         token = await self._exchange(callback, answer, kept)
-        if not (verified := await self._client.parse_id_token(token, kept["nonce"])):
+        if not (
+            verified := await self._client.parse_id_token(token, kept["nonce"], {"iss": {"validate": self._is_own}})
+        ):
             raise ValueError("it sent no ID token")
-        # Many providers put the email address and the name only in the UserInfo response.
-        has_userinfo = "userinfo_endpoint" in metadata
-        profile = await self._client.userinfo(token={**token, "userinfo": verified}) if has_userinfo else {}
+        profile = {}
+        if "userinfo_endpoint" in metadata:  # Many providers put the email address and the name only there.
+            with suppress(OAuthError), self._failures("The UserInfo request"):  # The ID token says who this is.
+                async with asyncio.timeout(_TIMEOUT / 3):
+                    profile = await self._client.userinfo(token={**token, "userinfo": verified})
         return {**profile, **verified}
 
     async def _github_claims(self, callback: str, answer: Parameters, kept: Parameters) -> dict[str, Any]:
@@ -136,9 +158,9 @@ class Upstream:
         return {**profile, "iss": self._issuer, "sub": str(int(profile["id"]))}  # A login name can change hands.
 
     @contextmanager
-    def _failures(self) -> Iterator[None]:
+    def _failures(self, step: str = "A login") -> Iterator[None]:
         try:
             yield
         except Exception as error:  # Authlib, its JOSE library and httpx2 share no base class.
-            logger.error("A login at %s failed: %s %.300r", self._issuer, type(error).__name__, str(error))
+            logger.error("%s at %s failed: %s %.300r", step, self._issuer, type(error).__name__, str(error))
             raise OAuthError("server_error", "The login at the identity provider failed. Try again.", 502) from None
