@@ -18,17 +18,16 @@ HIDDEN = "[hidden]"
 _MIN_CREDENTIAL = 8  # A shorter value would match ordinary words.
 _MIN_LISTED_TOKEN = 16  # Under a plural name, shorter text is more likely a tokenizer's output.
 _MAX_NAME = 128
-_SECRETS = frozenset(
-    {"password", "passwd", "pwd", "passphrase", "secret", "token", "apikey", "credential", "authorization", "jwt"}
+# These match the end of a name in snake_case. A name can also run its words together, as `clientsecret` does.
+_SECRET_NAME = re.compile(
+    r"(password|passwd|(?<![a-z])pwd|passphrase|secret|token|credential|authorization|jwt"
+    r"|(api|access|secret|private|signing|encryption|fernet|hmac|auth|session|master|admin|account|webhook)_?key)"
+    r"s?(_(hash|value|confirm|confirmation|digest|base))?$"
 )
-_SECRET_KEYS = frozenset(
-    {"api", "access", "secret", "private", "signing", "encryption", "auth", "session", "master", "admin", "webhook"}
+_HARMLESS_TOKEN = re.compile(
+    r"(?<![a-z])((next)?page|next|prev|previous|continuation|pagination|paging|cursor|sync|delta|skip|start|starting"
+    r"|resume|idempotency|progress|stop|bos|eos|pad)_?tokens?(_[a-z]+)?$"
 )
-_HARMLESS_TOKENS = frozenset(
-    {"page", "next", "prev", "previous", "continuation", "pagination", "paging", "cursor", "sync", "delta", "skip"}
-    | {"start", "starting", "resume", "idempotency", "progress", "stop", "bos", "eos", "pad"}
-)
-_SUFFIXES = frozenset({"hash", "value", "confirm", "confirmation", "digest"})
 _NAMING_KEYS = ("key", "name")  # As in {"key": "API_TOKEN", "value": "..."}.
 # A header that ends in one of these says whose request it is. Its value is data that results repeat.
 _IDENTIFYING = frozenset(
@@ -40,7 +39,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Each begins with a literal, and then cannot begin again inside its own match, which keeps a search linear.
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+(?:\.[\w-]*+){2,4}", re.ASCII)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?=@)")
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)(=|["']\s?:\s?["'])""")
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)((?:["']\s?:|\s?=)\s?["']|=)""")
 _VALUE_END = {"=": re.compile(r"""[^\s&"'<>]*"""), '"': re.compile(r'(?:[^"\\]|\\.)*+'), "'": re.compile(r"[^']*")}
 _HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"authoriz", b"jwt", b"eyj", b"://")
 
@@ -51,13 +50,8 @@ def words_of(name: str) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _is_secret(name: str) -> bool:
-    words = words_of(name)
-    if words and words[-1] in _SUFFIXES:
-        words.pop()
-    *_, before, last = "", "", *words
-    if (last := last.removesuffix("s")) == "key":
-        return before in _SECRET_KEYS
-    return last in _SECRETS and not (last == "token" and before in _HARMLESS_TOKENS)
+    snake_case = "_".join(words_of(name))
+    return bool(_SECRET_NAME.search(snake_case)) and not _HARMLESS_TOKEN.search(snake_case)
 
 
 def is_secret_name(name: str) -> bool:

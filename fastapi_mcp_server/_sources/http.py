@@ -12,6 +12,7 @@ from .._call.errors import Unconfirmed
 from .._call.responses import detail_of
 from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
+from .._protocol.secrets import words_of
 from .._protocol.shaping import LINKS, ToolOutput
 from .._schema.repair import Path
 from .._schema.results import UNDECLARED, Output, ResponseBody
@@ -27,6 +28,7 @@ _HINTS: dict[str, Mapping[str, bool]] = {
     "PUT": {"read_only": False, "idempotent": True},
     "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
 }
+_DESTRUCTIVE = frozenset({"delete", "remove", "destroy", "purge", "erase", "wipe", "truncate", "restore"})
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,11 @@ def tool_defaults(method: str, path: str, name: str, summary: str | None, descri
     if not description:
         words = summary or re.sub(r"[_\W]+", " ", name).strip().capitalize()
         description = f"{words.rstrip('.')} ({method} {path})"
-    return {**_HINTS.get(method, {"read_only": False}), **compact(title=summary, description=description)}
+    hints = {**_HINTS.get(method, {"read_only": False})}
+    action = VARIABLE.sub("", path).rstrip("/").rpartition("/")[2]
+    if method not in SAFE_METHODS and _DESTRUCTIVE.intersection([*words_of(action), *words_of(name)[:1]]):
+        hints["destructive"] = True  # Such as POST /recipes/bulk-delete, because a DELETE seldom has a body.
+    return {**hints, **compact(title=summary, description=description)}
 
 
 def success_in(operation: Operation, response: Response) -> Response | None:

@@ -38,6 +38,14 @@ def shown(value, headers=None, **options):
         ({"url": "postgres://kim:x1@db/app"}, {"url": "postgres://kim:[hidden]@db/app"}),
         ({"next": "/items?api_key=x1&page=2"}, {"next": "/items?api_key=[hidden]&page=2"}),
         ({"extra": '{"token": "x\\"1", "a": 1}'}, {"extra": '{"token": "[hidden]", "a": 1}'}),
+        ({"clientsecret": "x", "fernet_key": "y"}, {"clientsecret": "[hidden]", "fernet_key": "[hidden]"}),
+        (
+            {"homepage_token": "x", "SECRET_KEY_BASE": "y"},
+            {"homepage_token": "[hidden]", "SECRET_KEY_BASE": "[hidden]"},
+        ),
+        ({"env": 'API_KEY="x 1"'}, {"env": 'API_KEY="[hidden]"'}),
+        ({"log": "Db(password='x1', port=1)"}, {"log": "Db(password='[hidden]', port=1)"}),
+        ({"ini": 'token = "x1"'}, {"ini": 'token = "[hidden]"'}),
         (PlainTextResponse("USER=kim\nDB_PASSWORD=x1\n"), "USER=kim\nDB_PASSWORD=[hidden]\n"),
     ],
 )
@@ -49,6 +57,8 @@ def test_what_only_looks_like_one_is_not():
     value = {
         "next_page_token": "abc",
         "pageToken": "abc",
+        "nextpagetoken": "abc",
+        "code": "token = read()",
         "total_tokens": 7,
         "token_type": "bearer",
         "token": None,

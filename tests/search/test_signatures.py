@@ -77,3 +77,32 @@ def test_shared_definitions_do_not_multiply():
     definitions = {name: {**level, "required": [*"abcdef"]} for name, level in levels.items()} | {"L7": {}}
     schema = {"type": "object", "properties": {"x": {"$ref": "#/$defs/L0"}}, "required": ["x"], "$defs": definitions}
     assert len(described(lambda **keywords: None, input_schema=schema)["arguments"]) < 500
+
+
+def wide(count, default=""):
+    return create_model("Wide", **{f"option_{number}": (str, default) for number in range(count)})
+
+
+def test_an_object_with_no_required_field_names_its_first_ones():
+    written = taking(create_model("Body", items=(list[wide(200)], [])))
+    assert written.startswith("x: {items?: {option_0?, option_1?, ") and len(written) < 150
+
+
+def test_a_page_of_wide_items_shows_their_first_keys():
+    def act() -> create_model("Page", items=(list[wide(60)], ...), total=(int, ...)): ...
+
+    assert described(act)["returns"].startswith("{items: {option_0, option_1, ")
+
+
+def test_a_match_prefers_plain_arguments_and_only_the_best_has_all_of_a_large_body():
+    def find_runs(filters: wide(60, ...)) -> None: ...
+
+    def list_runs(a_b_c: int = 0, b_c_d: int = 0, c_d_e: int = 0, d_e_f: int = 0, e_f_g: int = 0, state: str = ""): ...
+
+    (mcp := McpRouter(tool_search=True)).add_tool(find_runs)
+    mcp.add_tool(list_runs)
+    with McpTestClient(app_of(mcp)) as client:
+        found = [client.call_tool("search_tools", {"query": name}).structured for name in ("find_runs", "list_runs")]
+    [best, listing], [_, other] = (each["tools"] for each in found)
+    assert "option_59: str" in best["arguments"] and len(other["arguments"]) < 100
+    assert listing["arguments"].endswith("state?: str, ...")

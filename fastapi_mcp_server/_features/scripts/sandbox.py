@@ -24,7 +24,10 @@ _PRELUDE = """
 import datetime as _datetime, json as _json
 true, false, null = True, False, None
 def _plain(value):
-    return value.isoformat() if isinstance(value, (_datetime.date, _datetime.time)) else list(value)
+    try:
+        return value.isoformat() if isinstance(value, (_datetime.date, _datetime.time)) else list(value)
+    except TypeError:
+        return str(value)
 def _dump(value):
     return _json.dumps(value, default=_plain, allow_nan=False, ensure_ascii=False, separators=(",", ":"))
 async def _ready(value):

@@ -25,17 +25,21 @@ from ..._protocol.codec import JsonObject
 from ..._protocol.content import compact
 from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError, quote
 from ..._protocol.jsonrpc import Result
+from ..._protocol.secrets import words_of
 from ..._protocol.shaping import LARGE_RESULT_CHARS
 from ..._schema.arguments import InvalidArguments
 from .fields import narrowed
 from .index import Index, Terms, analyze
 from .ranker import ToolRanker
-from .signature import arguments_of, first_sentence, result_of
+from .signature import Detail, arguments_of, first_sentence, result_of
 from .words import stem, words
 
 _MAX_INDEXES = 8
 _MAX_SUMMARY_CHARS = 150
-_BEST_ARGUMENTS, _OTHER_ARGUMENTS = 24, 3  # The best match is often called at once, and the others seldom.
+# The best match is often called at once, and the others seldom.
+_BEST_ARGUMENTS, _OTHER_ARGUMENTS = 18, 5
+_BEST_DETAILS, _OTHER_DETAILS = (Detail(2), Detail(1)), (Detail(1), Detail(1, width=4))
+_DETAILS = (Detail(8, notes=8), Detail(3, notes=1), Detail(2, notes=1), Detail(2))
 _SHORT_SIGNATURE_CHARS, _SIGNATURE_CHARS, _RESULT_CHARS = 500, 1500, 400
 _MAX_TAGS = 40
 _MAX_SUGGESTIONS = 3
@@ -157,7 +161,7 @@ class ToolSearch(Feature):
         if tool is None or not tool.is_for_models or not await _shown(call, [tool]):
             raise ToolError(await self._unknown(call, name))
         [entry] = await _definitions(call, [tool])
-        arguments = arguments_of(entry["inputSchema"], _SIGNATURE_CHARS)
+        arguments = arguments_of(entry["inputSchema"], _SIGNATURE_CHARS, _DETAILS)
         return entry if schemas else _brief(tool, entry.get("description"), arguments, _returns(tool))
 
     async def _indexed(self, call: Call) -> _Indexed:
@@ -240,7 +244,7 @@ async def _definitions(call: Call, tools: Sequence[Tool]) -> list[JsonObject]:
 
 
 def _summary(tool: Tool, entry: JsonObject, query: str, *, is_best: bool) -> JsonObject:
-    """Shows every required argument, those that the query names, and the first of the others."""
+    """Shows every required argument, those that the query names, and the plainest of the others."""
     schema, typed = entry["inputSchema"], words(query)
     asked = {*map(stem, typed)} - {*map(stem, words(tool.name))}
 
@@ -250,20 +254,17 @@ def _summary(tool: Tool, entry: JsonObject, query: str, *, is_best: bool) -> Jso
 
     everything, required = schema.get("properties", {}), schema.get("required", ())
     wanted = {name for name in everything if name in required or named(name)}
-    others = [name for name in everything if name not in wanted]
+    # `state` is more often needed than `start_date_gte`, wherever the route declares it.
+    others = sorted((name for name in everything if name not in wanted), key=lambda name: len(words_of(name)) > 2)
     wanted.update(others[: max(0, (_BEST_ARGUMENTS if is_best else _OTHER_ARGUMENTS) - len(wanted))])
     shown = {**schema, "properties": {name: each for name, each in everything.items() if name in wanted}}
-    arguments = arguments_of(shown, _SHORT_SIGNATURE_CHARS * is_best, named)
+    arguments = arguments_of(shown, _SHORT_SIGNATURE_CHARS, _BEST_DETAILS if is_best else _OTHER_DETAILS, named)
     text = first_sentence(entry.get("description") or entry.get("title", ""), _MAX_SUMMARY_CHARS)
     return _brief(tool, text, arguments + ", ..." * (len(wanted) < len(everything)), is_best and _returns(tool))
 
 
 def _returns(tool: Tool) -> str | None:
-    schema = tool.output.schema or {}
-    is_wrapped = list(schema.get("properties", ())) == ["result"]
-    return (
-        result_of(schema["properties"]["result"] if is_wrapped else schema, schema, _RESULT_CHARS) if schema else None
-    )
+    return result_of(tool.output.schema, _RESULT_CHARS) if tool.output.schema else None
 
 
 def _brief(tool: Tool, description: str | None, arguments: str, returns: object) -> JsonObject:

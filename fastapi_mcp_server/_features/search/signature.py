@@ -1,20 +1,32 @@
 """Writes a JSON Schema as a short type in the manner of TypeScript, such as `slug: str, tags?: {id: uuid}[]`."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..._protocol.codec import JsonObject, dump
 
 _MAX_DEPTH = 8
 _MAX_NOTE_CHARS = 100
 _MAX_OPTIONAL_CHOICES = 12
+_MAX_BARE_NAMES = 8
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<", "pattern": "~"}
 _BOUNDS |= {"minItems": "length>=", "maxItems": "length<=", "maxLength": "length<="}
 _SHORT = {"string": "str", "integer": "int", "boolean": "bool", "uuid4": "uuid"}
 _SENTENCE_END = re.compile(r"(?<!e\.g\.)(?<!i\.e\.)(?<=[.!?])\s|\n\n")
 _MARKUP = re.compile(r"</?(?:p|br|a|code|strong|em)\b[^<>]*>|(?<=\])\(https?:[^()\s]*\)")
+
+Named = Callable[[str], bool] | None
+
+
+class Detail(NamedTuple):
+    depth: int
+    """How many levels of objects show their optional fields."""
+    notes: int = 0
+    """How many levels show their descriptions."""
+    width: int | None = None
+    """How many fields a nested object shows, required or not."""
 
 
 def first_sentence(text: str, max_chars: int) -> str:
@@ -22,22 +34,19 @@ def first_sentence(text: str, max_chars: int) -> str:
     return sentence if len(sentence) <= max_chars else sentence[:max_chars] + "..."
 
 
-def arguments_of(schema: JsonObject, max_chars: int, named: Callable[[str], bool] | None = None) -> str:
-    """As much detail as fits. Arguments and required fields always show, and so do the fields of a body.
-
-    A search passes `named`. Then only those of a body's optional fields are sure to show, and no descriptions do.
-    """
-    details = ((_MAX_DEPTH, _MAX_DEPTH), (3, 1), (2, 1), (2, 0)) if named is None else ((2, 0), (1, 0))
-    for depth, notes in details:
-        if len(text := _Writer(schema, depth, notes, named).write(schema)) <= max_chars:
+def arguments_of(schema: JsonObject, max_chars: int, details: Sequence[Detail], named: Named = None) -> str:
+    """The first of the details that fits, or the last. `named` says which of a body's fields a query asked for."""
+    for detail in details:
+        if len(text := _Writer(schema, *detail, named).write(schema)) <= max_chars:
             break
     return text[1:-1] if "properties" in schema and not schema.keys() & {"anyOf", "oneOf", "allOf"} else text
 
 
-def result_of(schema: JsonObject, root: JsonObject, max_chars: int) -> str:
+def result_of(schema: JsonObject, max_chars: int) -> str:
     """Only the keys, which is what picking fields and writing a script need."""
-    for depth in (3, 2, 1):
-        if len(text := _Writer(root, depth, 0, is_result=True).write(schema)) <= max_chars:
+    node = schema["properties"]["result"] if list(schema.get("properties", ())) == ["result"] else schema
+    for detail in (Detail(3), Detail(2), Detail(2, width=12), Detail(1)):
+        if len(text := _Writer(schema, *detail, is_result=True).write(node)) <= max_chars:
             return text
     return text[:max_chars].rpartition(", ")[0] + ", ..."
 
@@ -51,10 +60,9 @@ def _union(types: list[str], is_optional: bool) -> str:
 class _Writer:
     root: JsonObject
     depth: int
-    """How many levels of objects show their optional fields."""
     notes: int
-    """How many levels show their descriptions."""
-    named: Callable[[str], bool] | None = None
+    width: int | None
+    named: Named = None
     is_result: bool = False
     _written: set[str] = field(default_factory=set)
 
@@ -105,7 +113,10 @@ class _Writer:
         shown = [
             k for k in fields if k in required or level < self.depth or (level == 1 and self.named and self.named(k))
         ]
+        shown = shown[: self.width] if level else shown
         members = [self._field(name, fields[name], level, name in required) for name in shown]
+        if not members and level == 2 and not self.is_result:  # A bare `{...}` would leave the model to guess.
+            members = [f"{name}?" for name in fields][:_MAX_BARE_NAMES]
         if len(members) < len(fields):
             members.append("...")
         elif isinstance(rest := node.get("additionalProperties"), dict) and rest:
