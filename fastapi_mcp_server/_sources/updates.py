@@ -1,16 +1,22 @@
 """A `PUT` that loses nothing: the stored object is read, and the given fields are laid over it."""
 
 import asyncio
+import hashlib
+import random
 import re
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 from weakref import WeakValueDictionary
 
+import anyio
 from pydantic_core import from_json
 from starlette.responses import Response
 
-from .._protocol.codec import JsonObject
-from .._protocol.errors import ToolError
+from .._call.call import Call
+from .._protocol.codec import JsonObject, dump
+from .._protocol.errors import Rejection, ToolError
 from .._protocol.secrets import is_secret_name
 from .._schema.arguments import InvalidArguments, dotted, listed
 from .._schema.json_schema import REF, dereference
@@ -26,6 +32,7 @@ _ABSENT: Any = object()
 _UNSET: Any = object()
 """Known to be what the operation gives a field that is left out."""
 _UNREAD = Shape([{"properties": {}}], {}, {})
+_TURN_SECONDS = 30  # How long a worker that has died keeps the others waiting.
 
 _turns: WeakValueDictionary[Any, asyncio.Lock] = WeakValueDictionary()
 
@@ -101,16 +108,17 @@ class Update:
 
     async def send(
         self,
+        call: Call,
         arguments: JsonObject,
         read: Callable[[], Awaitable[Response | None]],
         write: Callable[[JsonObject, Mapping[str, str]], Awaitable[Response]],
     ) -> Response:
         """`read` gives the response of the `GET` at the same path, or None if this caller may not send it."""
+        if not self.can_read:
+            return await write(self._completed(arguments, None), {})
         address = [arguments.get(name) for name, item in self._operation.inputs.items() if item.place == "path"]
-        key = (asyncio.get_running_loop(), self._operation.path, str(address))
-        # Models send several calls at once, and each would otherwise undo the one before it.
-        async with _turns.setdefault(key, asyncio.Lock()):
-            response = await read() if self.can_read else None
+        async with _turn(call, f"{self._operation.path} {address}"):
+            response = await read()
             if response is not None and response.status_code == 404:
                 return await write(arguments, {})  # There is nothing to lose: this creates the object, or fails.
             etag = "" if response is None else response.headers.get("etag", "")
@@ -152,6 +160,29 @@ class Update:
             **{names.get(own, own): value for own, value in body.items() if own in names or own not in rest},
             **rest,
         }
+
+
+@asynccontextmanager
+async def _turn(call: Call, address: str) -> AsyncIterator[None]:
+    """Models send several calls at once, and each would otherwise undo the one before it.
+
+    A worker writes its claim, and goes on if it then reads no other. With no store, each orders its own calls.
+    """
+    bus, key = call.server.bus, f"update:{hashlib.sha256(dump([call.owner, address])).hexdigest()}"
+    async with _turns.setdefault((asyncio.get_running_loop(), address), asyncio.Lock()):
+        try:
+            with suppress(Rejection):
+                while True:
+                    await bus.write(key, bus.worker, str(time.time() + _TURN_SECONDS), _TURN_SECONDS)
+                    claims = await bus.read(key)
+                    if all(worker == bus.worker or float(end) < time.time() for worker, end in claims.items()):
+                        break
+                    await bus.write(key, bus.worker, None, _TURN_SECONDS)
+                    await asyncio.sleep(random.uniform(0.01, 0.1))
+            yield
+        finally:
+            with anyio.CancelScope(shield=True), suppress(Rejection):
+                await bus.write(key, bus.worker, None, _TURN_SECONDS)
 
 
 def _object_in(response: Response | None) -> JsonObject | None:

@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Annotated, Any
 
@@ -108,6 +110,32 @@ async def test_calls_that_come_together_do_not_undo_each_other(offer):
             *(client.call_tool("save", arguments(each)) for each in [{"name": "Ivy"}, {"watered": True}])
         )
     assert plants[1] == {**FERN, "name": "Ivy", "watered": True}
+
+
+def test_nor_do_calls_that_reach_different_workers(tmp_path):
+    stored = dict(FERN)
+
+    def change(fields):
+        app, mcp = FastAPI(), McpRouter(name="garden", backend=f"sqlite:///{tmp_path}/state.db")
+
+        @app.get("/plant")
+        async def read() -> Plant:
+            return await asyncio.sleep(0.1, dict(stored))  # Long enough for the other worker to read the same.
+
+        @mcp.expose
+        @app.put("/plant")
+        async def save(plant: Plant) -> None:
+            stored.update(plant.model_dump())
+
+        app.include_router(mcp)
+        with McpTestClient(app) as client:
+            started.wait(30)
+            client.call_tool("save", fields)
+
+    started = threading.Barrier(2)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(change, [{"watered": True}, {"name": "Ivy"}]))
+    assert stored == {**FERN, "watered": True, "name": "Ivy"}
 
 
 async def test_an_object_that_does_not_exist_is_created_from_what_is_given(offer):

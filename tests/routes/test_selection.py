@@ -71,6 +71,24 @@ async def test_name_description_and_hints_come_from_the_route(app, mcp, method, 
     assert (tool["title"], tool["description"], tool["annotations"]) == ("Short", "Long.", hints)
 
 
+@pytest.mark.parametrize(
+    ("method", "path", "name", "destructive"),
+    [
+        ("POST", "/recipes/bulk-delete", "bulk", True),
+        ("POST", "/backups/restore/{name}", "backup", True),
+        ("PUT", "/cache", "purgeCache", True),
+        ("POST", "/delete/requests", "ask_to_delete", None),
+        ("GET", "/recipes/delete", "preview", None),
+    ],
+)
+async def test_a_write_that_says_it_deletes_is_destructive(app, mcp, method, path, name, destructive):
+    def act(name: str): ...
+
+    act.__name__ = name
+    mcp.expose(app.api_route(path, methods=[method])(act))
+    assert (await tools(app))[name]["annotations"].get("destructiveHint") is destructive
+
+
 async def test_tool_options_apply(app, mcp):
     def not_seven(id: int):
         if id == 7:

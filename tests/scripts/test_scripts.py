@@ -54,10 +54,10 @@ for meal in meals:
     await call("plan_meal", {"day": meal["id"]})
 print("planned", len(meals))
 import datetime
-{"last": meal["name"], "on": datetime.date(2026, 1, 2), "ids": {1}, "json": [true, null]}
+{"last": meal["name"], "on": datetime.date(2026, 1, 2), "ids": {1}, "json": [true, null, datetime.timedelta(1)]}
 """
     assert kitchen.run(code, protocol_version=era).structured == {
-        "result": {"last": "Dish 2", "on": "2026-01-02", "ids": [1], "json": [True, None]},
+        "result": {"last": "Dish 2", "on": "2026-01-02", "ids": [1], "json": [True, None, "1 day, 0:00:00"]},
         "printed": "planned 3\n",
         "writes": "plan_meal (3 times)",
     }

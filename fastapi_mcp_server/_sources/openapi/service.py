@@ -141,7 +141,7 @@ class OperationRunner(Runner):
     async def run(self, call: Call, arguments: JsonObject, values: dict[str, Any]) -> Response:
         refuse_empty(operation := self._operation.as_called(arguments), arguments)
         write, read = partial(self._service.call, call, operation), partial(self._read, call, arguments)
-        response = await (self._update.send(arguments, read, write) if self._update else write(arguments, {}))
+        response = await (self._update.send(call, arguments, read, write) if self._update else write(arguments, {}))
         if (success := success_in(self._operation, response)) is not None:
             return success
         # Not a `ResponseError`, which would turn the service's 401 into a request to log in to this server.

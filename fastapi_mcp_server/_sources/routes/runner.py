@@ -157,7 +157,7 @@ class RouteRunner(Runner):
         refuse_empty(here.operation, sent)
         write = partial(here.send, call)
         response = await (
-            here.update.send(sent, partial(here.read, call, sent), write) if here.update else write(sent, {})
+            here.update.send(call, sent, partial(here.read, call, sent), write) if here.update else write(sent, {})
         )
         if (success := success_in(here.operation, response)) is not None:
             return success
