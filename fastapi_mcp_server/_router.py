@@ -437,7 +437,7 @@ class McpRouter(Registry, RootRouter):
             credentials: A dependency that returns a bearer token or a dict of headers.
             shared: Options for all of the service's tools.
         """
-        for module in (f"{__package__}.client", "jsonschema_rs", "yaml"):
+        for module in ("httpx2", "jsonschema_rs", "yaml"):
             import_extra(module, "client", "mcp.expose_openapi")
         from ._sources.openapi.servers import Servers
         from ._sources.openapi.service import Service

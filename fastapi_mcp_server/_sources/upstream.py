@@ -14,9 +14,9 @@ from .._call.invoke import solve
 from .._call.server import Server
 from .._catalog.handler import Provider
 from .._catalog.options import SharedOptions, checked
+from .._httpx import tls_context
 from .._protocol.secrets import credentials_in
 from .._settings import expect
-from ..client._targets import tls_context
 
 Credentials = Callable[..., Any] | params.Depends
 

@@ -2,14 +2,11 @@
 
 import asyncio
 import os
-import re
-import ssl
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import Context
-from functools import cache
 from typing import Any, Literal, TextIO, TypeAlias, cast
 from urllib.parse import urlsplit
 
@@ -21,6 +18,7 @@ from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from starlette.types import ASGIApp
 
+from .._httpx import check_headers, tls_context
 from .._log import logger
 from .._transport.in_process import HttpExchange, disconnect_all, running
 from ._auth import Auth, http_auth
@@ -33,7 +31,6 @@ TransportKind: TypeAlias = Literal["http", "sse", "stdio"]
 
 _GRACE = 10.0  # Seconds for disconnected requests to roll back before the app's lifespan ends.
 _MAX_CONNECTIONS = 512  # Each call and each subscription holds an HTTP connection.
-_HEADER_VALUE = re.compile(r"(?:[!-~]+(?:[ \t]+[!-~]+)*)?")
 
 
 class _AppBody(httpx2.AsyncByteStream):
@@ -86,24 +83,6 @@ def check_url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("A server's URL starts with http:// or https://. A command is a list, as in ['node', 'a.js'].")
     return url
-
-
-def check_headers(headers: Mapping[str, str]) -> Mapping[str, str]:
-    """Validate headers early. httpx2 would fail only on sending, and quote the value, which may be a secret."""
-    for name, value in headers.items():
-        if not (isinstance(value, str) and _HEADER_VALUE.fullmatch(value)):
-            raise ValueError(f"The header {name!r} must be one line of ASCII text, with no space at either end.")
-    return headers
-
-
-def tls_context() -> ssl.SSLContext:
-    """One for the process: reading the certificates takes 30 ms and 600 kB."""
-    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-
-
-@cache
-def _tls_context(*environment: str | None) -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
 
 
 class _BoundedBody(httpx2.AsyncByteStream):

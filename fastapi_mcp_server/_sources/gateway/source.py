@@ -27,6 +27,7 @@ from ..._catalog.resources import Resource
 from ..._catalog.tool import Tool
 from ..._catalog.uri_template import MAX_URI_LENGTH, Uri
 from ..._fastapi import is_async
+from ..._httpx import keep_query_out_of_logs
 from ..._log import logger
 from ..._protocol.codec import JsonObject, dump
 from ..._protocol.errors import INVALID_PARAMS, McpError, ToolError
@@ -34,7 +35,6 @@ from ..._protocol.questions import InputRequired
 from ..._protocol.secrets import credentials_in, hide_secrets, is_secret_name
 from ...client import McpServerConfig
 from ...client._config import allows_tool
-from ...client._logs import keep_query_out_of_logs
 from ...client._relay import RelayClient
 from ..selection import ask, returned_options
 from ..upstream import Credentials, Pool, Upstream

@@ -8,10 +8,10 @@ from urllib.parse import quote, unquote, urlencode
 
 import httpx2
 
+from ..._httpx import check_headers
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import ToolError
 from ..._schema.arguments import InvalidArguments
-from ...client._targets import check_headers
 from ..encoding import build_body, build_headers, build_path, build_query
 from ..http import FILE_HELP, MULTIPART, VARIABLE, Input, Operation
 

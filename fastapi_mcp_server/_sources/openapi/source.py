@@ -24,11 +24,11 @@ from ..._catalog.handler import Handler, prefix_errors
 from ..._catalog.options import layered
 from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute
+from ..._httpx import keep_query_out_of_logs
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._schema.json_schema import map_children
 from ..._schema.repair import Shape
-from ...client._logs import keep_query_out_of_logs
 from ..http import tool_defaults
 from ..secret_routes import report_left_out, secret_purpose, token_paths
 from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
