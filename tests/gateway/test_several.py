@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import sys
+import threading
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ import pytest
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse, JSONResponse, StreamingResponse
 
-from fastapi_mcp_server import McpRouter, ResourceLink
+from fastapi_mcp_server import CatalogItem, McpRouter, ResourceLink
 from fastapi_mcp_server.client import McpServerConfig
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 from tests.support.apps import app_of
@@ -96,7 +97,7 @@ async def test_the_instructions_of_the_servers_that_the_caller_sees_cross(twins,
 @pytest.fixture(scope="module")
 def old():
     """A 2025 server with sessions and a stream. Its tools answer with the refusal that they are named for."""
-    app, state = FastAPI(), SimpleNamespace(calls=[])
+    app, state = FastAPI(), SimpleNamespace(calls=[], before_list=lambda: None, can_list=True)
     refusals = {
         "busy": Response(status_code=429, headers={"retry-after": "37"}),
         "page": HTMLResponse("<h1>Not found</h1>", 404),
@@ -118,11 +119,19 @@ def old():
             {"name": name, "inputSchema": {"type": "object"}} for name in (*refusals, "查询", "删除", "a/b", "a_b")
         ]
         info = {"name": "old", "version": "1"}
-        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}
+        result = {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}, "resources": {}}, "serverInfo": info}
         if "id" not in message:
             return Response(status_code=202)
         if message["method"] == "tools/list":
+            await asyncio.to_thread(state.before_list)
             result = {"tools": tools}
+        elif message["method"] == "resources/read":
+            result = {"contents": [{"uri": message["params"]["uri"], "text": "read"}]}
+        elif message["method"] == "resources/list" and state.can_list:
+            result = {"resources": [{"name": name, "uri": f"file:///{name}"} for name in ("menu", "wages")]}
+        elif message["method"].startswith("resources/"):
+            error = {"code": -32603 if message["method"] == "resources/list" else -32601, "message": "No."}
+            return {"jsonrpc": "2.0", "id": message["id"], "error": error}
         elif message["method"] == "tools/call":
             state.calls.append(name := message["params"]["name"])
             if name in refusals:
@@ -133,6 +142,33 @@ def old():
     with serve_in_thread(app) as url:
         state.url = f"{url}/mcp"
         yield state
+
+
+async def test_a_slow_server_is_in_the_first_list(old, monkeypatch):
+    asked, answer = threading.Event(), threading.Event()
+    monkeypatch.setattr(old, "before_list", lambda: asked.set() or answer.wait(10))
+    mcp, app = gateway_to(old.url, mode="legacy")
+    mcp.add_tool(lambda: "here", name="own")
+    async with AsyncMcpTestClient(app) as client:
+        listing = asyncio.create_task(names(client))
+        await asyncio.to_thread(asked.wait, 10)
+        assert (await client.call_tool("own")).text == "here" and not listing.done()
+        answer.set()
+        assert "busy" in await listing
+
+
+@pytest.mark.parametrize(
+    ("hidden", "can_list", "readable"),
+    [("nothing", True, 4), ("wages", True, 1), ("wages", False, 0)],
+)
+async def test_a_hidden_resource_has_no_other_spelling(old, monkeypatch, hidden, can_list, readable):
+    async def visible(item: CatalogItem):
+        return item.name != hidden
+
+    monkeypatch.setattr(old, "can_list", can_list)
+    uris = ["file:///menu", "file:///WAGES", "via-up+FILE:/wages", "via-up+file:///wages"]
+    async with AsyncMcpTestClient(gateway_to(old.url, mode="legacy", visible=visible)[1]) as client:
+        assert [uri for uri in uris if not (await client.read_resource(uri)).error] == uris[:readable]
 
 
 async def test_refusals_keep_their_wait_and_only_an_expired_session_repeats_a_call(old):

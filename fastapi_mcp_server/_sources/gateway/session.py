@@ -15,6 +15,7 @@ from ..._catalog.declaration import Declaration
 from ..._features.subscriptions.subscription import list_address, resource_address
 from ..._log import logger
 from ..._protocol.codec import JsonObject
+from ..._protocol.errors import METHOD_NOT_FOUND
 from ...client._changes import Kind
 from ...client._errors import McpClientError, McpProtocolError, McpTimeout, McpTransportError
 from ...client._relay import Exchange, RelayClient
@@ -72,6 +73,7 @@ class Session:
         self.used = time.monotonic()
         self.instructions: str | None = None
         self.has_resources = False
+        self.has_listed_all = False
         self.has_called = False
         """False while only lists were read, so that the server keeps nothing that closing would lose."""
         self._name = name
@@ -99,6 +101,10 @@ class Session:
     @property
     def has_listeners(self) -> bool:
         return any(not call.has_ended for call in self.listeners)
+
+    def has_view(self, uri: str) -> bool:
+        views = (item.meta.get("ui") for item in self.catalog["tool"].values())
+        return any(isinstance(view, dict) and view.get("resourceUri") == uri for view in views)
 
     def close(self) -> None:
         self._scope.cancel()
@@ -166,6 +172,7 @@ class Session:
 
     async def _load(self) -> None:
         """Each kind is offered as it arrives, so a list of resources that hangs or fails does not cost the tools."""
+        has_failed = False
         for kind, family, methods in _LISTS:
             members: dict[str, Declaration] = {}
             for method in methods:
@@ -175,6 +182,7 @@ class Session:
                     if kind == "tool":
                         raise
                     logger.warning("The included server %r failed in %s: %r", self._name, method, error)
+                    has_failed |= kind == "resource" and error.code != METHOD_NOT_FOUND
                     continue
                 for item in self._declare(kind, entries):
                     if item and members.setdefault(item.key, item) is not item:
@@ -183,6 +191,7 @@ class Session:
             before, self.catalog[kind] = self.catalog.get(kind, {}), members
             if members != before and (self._attempted.is_set() or time.monotonic() >= self._first_wait_ends):
                 self._announce(kind)
+        self.has_listed_all = not has_failed
 
     def _announce(self, kind: str) -> None:
         self._server.bus.deliver(list_address(kind), self._caller)

@@ -338,6 +338,8 @@ class Gateway(Source):
         is_following = kind == "resource" and call.message.method not in ("resources/read", "completion/complete")
         if found := found or find():
             included, item = found[0] if len(found) == 1 else await _sole_owner(call, key, found)
+            if item is included.unlisted and not await _may_guess(call, key, item, sessions[included]):
+                return ()
             if is_following and access.has_scopes(call, item) and await access.exists(call, item):
                 await sessions[included].watch(key, key.removeprefix(included.via))
             return [item]
@@ -359,6 +361,14 @@ async def _sole_owner(
     return (allowed or found)[0]
 
 
+async def _may_guess(call: Call, uri: str, unlisted: Declaration, session: Session) -> bool:
+    """A URI that the server does not list could be another spelling of a resource that is hidden from this caller."""
+    if session.has_view(uri) or not unlisted.predicates:
+        return True
+    listed = list(session.catalog["resource"].values())
+    return session.has_listed_all and len(await access.visible(call, listed)) == len(listed)
+
+
 def _find_resource(
     call: Call, uri: str, sessions: Mapping[IncludedServer, Session]
 ) -> list[tuple[IncludedServer, Declaration]]:
@@ -373,10 +383,9 @@ def _find_resource(
             templates = [
                 r for r in resources.values() if isinstance(r, Resource) and r.template.match(parsed) is not None
             ]
-            views = (item.meta.get("ui") for item in session.catalog["tool"].values())
             if templates:
                 found.append((1, included, max(templates, key=lambda item: len(item.uri))))
-            elif any(isinstance(view, dict) and view.get("resourceUri") == own for view in views):
+            elif session.has_view(own):
                 found.append((2, included, included.unlisted))
             elif (own != uri and session.has_resources) or any(other.startswith(scheme) for other in resources):
                 found.append((3, included, included.unlisted))
