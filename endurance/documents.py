@@ -65,6 +65,13 @@ def included(schema):
     return [schema, *(part for each in (*inner, *schema.get("allOf", ())) for part in included(each))]
 
 
+def tag_of(union, branch):
+    """The schema that a discriminator's mapping adds to a branch."""
+    mapping = union.get("discriminator", {}).get("mapping", {})
+    tags = [tag for tag, reference in mapping.items() if branch.get("$ref", "").endswith(reference.lstrip("./"))]
+    return [{"properties": {union["discriminator"]["propertyName"]: {"enum": tags}}}] if tags else []
+
+
 def is_read_only(schemas):
     return any(part.get("readOnly") for schema in schemas for part in included(schema))
 
@@ -94,7 +101,12 @@ def validator_class(document):
         fields = {name: each for name, each in fields.items() if isinstance(each, dict | bool)}
         yield from base.VALIDATORS["properties"](validator, fields, instance, schema)
 
+    def enum(validator, values, instance, schema):
+        if values:  # Discord writes an empty one beside the real choices.
+            yield from base.VALIDATORS["enum"](validator, values, instance, schema)
+
     own = {
+        "enum": enum,
         "$ref": reference,
         "properties": properties,
         "type": kind,
@@ -146,7 +158,8 @@ class Values:
                 if part.get(key) and (id(part), key) not in done:
                     done.add((id(part), key))
                     choices = [each for each in part[key] if follow(each).get("type") != "null"] or part[key]
-                    parts += included(self.random.choice(choices))
+                    parts += included(choice := self.random.choice(choices))
+                    parts[:0] = tag_of(part, choice)
         own = {key: value for part in reversed(parts) for key, value in part.items()}
         self.count += 1
         if "const" in own or own.get("enum"):
@@ -173,9 +186,9 @@ class Values:
             return File(f"file {self.count}\r\n\0é")
         least, most = own.get("minLength", 0), own.get("maxLength", 10_000)
         if compiled(own.get("pattern", "(")):
-            example = own.get("example")
-            is_usable = isinstance(example, str) and re.search(own["pattern"], example)
-            return example if is_usable else matching(own["pattern"], least, most)
+            usable = (each for each in (str(self.count), own.get("example")) if isinstance(each, str))
+            found = (each for each in usable if least <= len(each) <= most and re.search(own["pattern"], each))
+            return next(found, None) or matching(own["pattern"], least, most)
         return FORMATS.get(own.get("format"), f"v{self.count}{text}z").ljust(least, "x")[:most]
 
     def object(self, parts, depth, text, files):

@@ -74,7 +74,7 @@ def check_document(file, url, seen, options):
     left_out = mcp.expose_openapi(
         file,
         base_url=url + prefixes[main],
-        servers={server: url + prefix for server, prefix in prefixes.items() if server != main},
+        servers={server: url + prefix for server, prefix in prefixes.items() if server != main and "//" in server},
         credentials=lambda: "the-services-token",
         where=lambda route: f"{route.method} {route.path}" in names,
         # A PUT would otherwise read the stored object first, and routes that issue secrets would be left out.
