@@ -109,8 +109,12 @@ def success_in(operation: Operation, response: Response) -> Response | None:
     return response if 200 <= status < 300 else None
 
 
+def bare(media_type: str) -> str:
+    return media_type.partition(";")[0].strip().lower()
+
+
 def is_json(media_type: str) -> bool:
-    return media_type == "application/json" or media_type.endswith("+json")
+    return (kind := bare(media_type)) == "application/json" or kind.endswith("+json")
 
 
 class HttpOutput(Output):

@@ -129,6 +129,7 @@ paths:
         - {name: size, in: Query, schema: {type: Integer, minimum: '1', maximum: 9.50, enum: ['1', 2], default: big}}
         - {name: flag, in: query, type: boolean, default: 'False'}
         - {name: code, in: query, schema: {type: string, pattern: '/^a+$/', maxLength: '3'}}
+        - {name: state, in: query, schema: {type: string, enum: [], allOf: [{enum: [open]}]}}
 """
 
 
@@ -140,6 +141,7 @@ def test_loosely_typed_values_are_read_as_they_were_meant(tmp_path):
         "size": {**NUMBER, "minimum": 1, "maximum": 9.5, "enum": [1, 2]},
         "flag": {"type": "boolean", "default": False},
         "code": {**TEXT, "pattern": "^a+$", "maxLength": 3},
+        "state": {**TEXT, "enum": ["open"]},
     }
 
 

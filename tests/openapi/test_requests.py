@@ -120,6 +120,13 @@ def test_a_body_is_json_until_it_has_a_file(service):
     assert "links: cannot be sent together with files" in send(source, service, {"files_0": "YQ==", "links": "a"})
 
 
+def test_a_field_takes_what_either_json_or_the_form_allows(service):
+    form = fields(size={"enum": ["small"]}, image=FILE)
+    source = posting(fields(size={"enum": ["auto"]}), others={MULTIPART: {"schema": form}})
+    assert send(source, service, {"size": "auto"}).body == b'{"size":"auto"}'
+    assert parts(send(source, service, {"size": "small", "image": "YQ=="}))[0] == ("size", None, b"small")
+
+
 def test_a_choice_between_forms_with_files(service):
     source = posting({"oneOf": [fields("file", file=FILE), fields("url", url=TEXT)]}, MULTIPART)
     assert parts(send(source, service, {"file": "YQ=="})) == [("file", "application/octet-stream", b"a")]

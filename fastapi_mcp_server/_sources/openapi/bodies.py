@@ -7,7 +7,7 @@ from typing import Any
 
 from ..._protocol.codec import JsonObject
 from ..encoding import ANY_VALUE
-from ..http import FORM, MULTIPART, Input, is_json
+from ..http import FORM, MULTIPART, Input, bare, is_json
 from .document import Document, is_true
 from .keywords import NOTES
 from .request import DocumentedOperation
@@ -19,15 +19,15 @@ _NULL = {"type": "null"}
 _PREFERRED = ("application/json", "application/merge-patch+json", "+json", "*/*", MULTIPART, FORM, "patch", "")
 
 
-def bare(media_type: str) -> str:
-    return media_type.partition(";")[0].strip().lower()
-
-
 def _rank(media_type: str) -> int:
     kind = bare(media_type)
     if kind not in _PREFERRED:
         kind = "patch" if "json-patch" in kind else "+json" if is_json(kind) else ""
     return _PREFERRED.index(kind)
+
+
+def _rules(schema: JsonObject) -> JsonObject:
+    return {key: value for key, value in schema.items() if key not in NOTES}
 
 
 class BodyReader:
@@ -38,7 +38,7 @@ class BodyReader:
     def read(self, operation: DocumentedOperation, spec: JsonObject) -> None:
         content = {kind: self._document.resolve(item or {}) for kind, item in (spec.get("content") or {}).items()}
         if not content:
-            return None
+            return
         written = min(content, key=_rank)
         kind, described, schema = bare(written), content[written], self._schema(content[written])
         if "*" in kind and (is_json(kind) or "properties" in schema or schema.get("type") in ("object", "array")):
@@ -48,7 +48,8 @@ class BodyReader:
         operation.media_type, operation.content_type = kind, written
         operation.needs_body = is_true(spec.get("required"))
         if not (is_json(kind) or kind in (FORM, MULTIPART)):
-            return self._raw(operation, schema, [*content], spec)
+            self._raw(operation, schema, [*content], spec)
+            return
         fields = self._fields(schema)
         has_files = kind == MULTIPART and any(map(self._with_files, fields["properties"].values()))
         if "json-patch" in kind and schema.get("type") != "array":
@@ -62,7 +63,6 @@ class BodyReader:
             operation.add_argument(item, self._described(whole, spec), required=operation.needs_body)
         for other in (item for name, item in content.items() if bare(name) == MULTIPART and is_json(kind)):
             self._add_upload(operation, other)
-        return None
 
     def _schema(self, described: JsonObject) -> JsonObject:
         schema = self._schemas.expand(self._schemas.convert(described.get("schema")))
@@ -70,10 +70,8 @@ class BodyReader:
         return self._schemas.expand(present[0]) if len(present) == 1 else schema
 
     def _has_subtypes(self, described: JsonObject) -> bool:
-        parts = self._schemas.parts([described.get("schema")])
-        return any("discriminator" in part for part in parts) and not any(
-            {"oneOf", "anyOf"} & {*part} for part in parts
-        )
+        keywords = {key for part in self._schemas.parts([described.get("schema")]) for key in part}
+        return keywords & {"discriminator", "oneOf", "anyOf"} == {"discriminator"}
 
     def _described(self, schema: JsonObject, spec: JsonObject) -> JsonObject:
         return {**schema, "description": text} if (text := self._document.text(spec.get("description"))) else schema
@@ -122,9 +120,9 @@ class BodyReader:
 
     def _field(self, name: str, body: JsonObject, described: JsonObject, kind: str) -> tuple[Input, JsonObject]:
         schema, encoding = body["properties"][name], (described.get("encoding") or {}).get(name) or {}
-        is_json_part = is_json(bare(encoding.get("contentType", "")))
-        as_file = self._with_files(schema) if kind == MULTIPART and not is_json_part else None
-        encoding = {**encoding, ANY_VALUE: not self._schemas.expand(schema).keys() - NOTES}
+        may_be_file = kind == MULTIPART and not is_json(encoding.get("contentType", ""))
+        as_file = self._with_files(schema) if may_be_file else None
+        encoding = {**encoding, ANY_VALUE: not _rules(self._schemas.expand(schema))}
         return Input("field", name, encoding, as_file is not None, schema.get("default") == []), as_file or schema
 
     def _add_upload(self, operation: DocumentedOperation, described: JsonObject) -> None:
@@ -141,6 +139,8 @@ class BodyReader:
                 operation.starts_upload.add(name)
             elif (name := own.get(item.name, "")) == "":
                 continue
+            elif _rules(in_json := operation.schema["properties"][name]) != _rules(schema):
+                operation.schema["properties"][name] = {"anyOf": [in_json, schema]}
             operation.upload[name] = item
         both = {name for name, item in operation.upload.items() if item.name in form.get("required", ())}
         required = operation.schema.get("required", [])
@@ -150,10 +150,8 @@ class BodyReader:
         """A form field's schema with base64 in place of each file, or None if it holds none."""
         schema = self._schemas.expand(schema)
         notes: JsonObject = {key: schema[key] for key in ("title", "description") if key in schema}
-        is_raw = (
-            "contentMediaType" in schema and "contentEncoding" not in schema and not is_json(schema["contentMediaType"])
-        )
-        is_untyped = self._document.version >= (3, 1) and not schema.keys() - NOTES
+        is_raw = "contentEncoding" not in schema and not is_json(schema.get("contentMediaType", "+json"))
+        is_untyped = self._document.version >= (3, 1) and not _rules(schema)
         if schema.get("format") == "binary" or is_raw or is_untyped:
             return {**notes, **_FILE}
         inner: Sequence[Any] = schema.get("anyOf") or ([schema["items"]] if "items" in schema else [])

@@ -43,12 +43,9 @@ def _float(loader: Any, node: yaml.ScalarNode) -> float | str:
 
 
 def _mapping(loader: Any, node: yaml.MappingNode) -> Any:
-    _unique([(key.value, {each.value: None for each, _ in value.value}) for key, value in _inner_mappings(node)])
+    inner = [(key.value, value.value) for key, value in node.value if (key.id, value.id) == ("scalar", "mapping")]
+    _unique([(key, {each.value: None for each, _ in pairs}) for key, pairs in inner])
     return loader.construct_yaml_map(node)
-
-
-def _inner_mappings(node: yaml.MappingNode) -> list[Any]:
-    return [pair for pair in node.value if pair[0].id == "scalar" and pair[1].id == "mapping"]
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> JsonObject:

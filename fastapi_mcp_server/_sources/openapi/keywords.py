@@ -42,9 +42,7 @@ def kinds_of(parts: Iterable[JsonObject]) -> list[str]:
     for part in parts:
         if not (written := part.get("type")):
             continue
-        if (
-            not kinds and isinstance(written, str) and written in _TYPES
-        ):  # Nearly always, and this runs for every schema.
+        if not kinds and isinstance(written, str) and written in _TYPES:  # Nearly always.
             kinds = [_TYPES[written]]
             continue
         names = [str(each).lower() for each in (written if isinstance(written, list) else [written])]
@@ -60,9 +58,8 @@ def _typed(value: Any, kinds: Sequence[str]) -> Any:
         return json.dumps(value)
     if isinstance(value, str) and not _fits(value, kinds):
         with suppress(ValueError):
-            return (
-                parsed if _fits(parsed := json.loads(value.lower() if "boolean" in kinds else value), kinds) else value
-            )
+            if _fits(parsed := json.loads(value.lower() if "boolean" in kinds else value), kinds):
+                return parsed
     return value
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from ..._protocol.codec import JsonObject
 from ..._protocol.secrets import is_secret_name, words_of
 from ..encoding import SLASHES, as_text
-from ..http import FORM, SAFE_METHODS, VARIABLE, Input, is_json
-from .bodies import BodyReader, bare
+from ..http import FORM, SAFE_METHODS, VARIABLE, Input, bare, is_json
+from .bodies import BodyReader
 from .document import Document, is_true
 from .request import DocumentedOperation
 from .schemas import Schemas
@@ -23,21 +23,9 @@ _STYLES: dict[str, tuple[str, ...]] = {
 _OWN_HEADERS = ("accept", "authorization", "content-type", "content-length", "host", "transfer-encoding", "connection")
 # A header with one of these words says who calls, or sends the request elsewhere. A model must not choose it.
 _IDENTITY = frozenset(
-    {
-        "auth",
-        "authentication",
-        "authenticated",
-        "key",
-        "session",
-        "cookie",
-        "signature",
-        "csrf",
-        "xsrf",
-        "user",
-        "userid",
-    }
-    | {"username", "email", "from", "tenant", "account", "org", "organization", "customer", "client", "role", "roles"}
-    | {"admin", "sudo", "impersonate", "behalf", "as", "forwarded", "ip", "override", "original", "rewrite", "proxy"}
+    {"auth", "authentication", "authenticated", "key", "session", "cookie", "signature", "csrf", "xsrf", "ip", "proxy"}
+    | {"user", "userid", "username", "email", "from", "tenant", "account", "org", "organization", "customer", "client"}
+    | {"role", "roles", "admin", "sudo", "impersonate", "behalf", "as", "forwarded", "override", "original", "rewrite"}
 )
 _SHARED_KEYS = ("token", "access_token", "api_key", "apikey")  # Slack demands a `token` that a header can replace.
 _SLASH_MARKS = ("x-multi-segment", "x-ms-skip-url-encoding", "allowReserved")
@@ -60,9 +48,7 @@ class OperationReader:
         in_query = dict(_QUERY_VARIABLE.findall(query))
         query = _QUERY_VARIABLE.sub("", query).strip("&")
         if not path.startswith("/") or "{" in query or ".." in path.split("/"):
-            raise ValueError(
-                "its path must begin with '/', and hold no '..' and only whole values as variables after a '?'"
-            )
+            raise ValueError("its path must begin with '/', and hold no '..', and after a '?' only whole variables")
         greedy = {first or second for first, second in _GREEDY.findall(path)}
         operation = DocumentedOperation(method, _GREEDY.sub(r"{\1\2}", path), query)
         operation.query_keys, operation.cookies = self._keys["query"], {*self._keys["cookie"]}
@@ -84,11 +70,9 @@ class OperationReader:
             self._parameter(operation, parameter)
         if spec.get("requestBody"):
             self._bodies.read(operation, self._document.resolve(spec["requestBody"]))
+        places = ("query", "header") if is_json(operation.media_type) else ("query", "header", "field")
         for name in _SHARED_KEYS if self._has_credentials else ():
-            is_in_json = (
-                name in operation.inputs and operation.inputs[name].place == "field" and is_json(operation.media_type)
-            )
-            if name in operation.schema.get("required", ()) and name not in in_path and not is_in_json:
+            if name in operation.schema.get("required", ()) and operation.inputs[name].place in places:
                 operation.schema["required"].remove(name)
         operation.schema = self._schemas.complete(operation.schema)
         self._response(operation, spec.get("responses") or {})
@@ -99,7 +83,7 @@ class OperationReader:
         with suppress(ValueError, TypeError, AttributeError, LookupError, StopIteration):
             spec = upgraded(self._document, spec, []) if self._document.version < (3, 0) else spec
             content = self._document.resolve(spec["responses"]["200"])["content"]
-            described = next(self._document.resolve(item) for kind, item in content.items() if is_json(bare(kind)))
+            described = next(self._document.resolve(item) for kind, item in content.items() if is_json(kind))
             self._schemas.spent = 0
             return self._schemas.complete(self._schemas.convert(described["schema"]))
         return {}
@@ -163,7 +147,7 @@ class OperationReader:
         try:
             contents = [self._document.resolve(response).get("content") or {} for response in successes]
             bodies = [(kind, item) for content in contents for kind, item in content.items()]
-            as_json = [(kind, item) for kind, item in bodies if is_json(bare(kind)) and "*" not in kind]
+            as_json = [(kind, item) for kind, item in bodies if is_json(kind) and "*" not in kind]
             if as_json and "application/json" not in dict(as_json) and as_json[0][0].isascii():
                 operation.headers["accept"] = f"{as_json[0][0]}, */*;q=0.8"
             if len(contents) == len(as_json) == 1 and operation.method != "HEAD":

@@ -153,11 +153,8 @@ class Schemas:
         if len(unions) == 1 or (unions and math.prod(len(union.choices) for union in unions) <= _MAX_COMBINATIONS):
             added = (self.parts(choice, {*map(id, parts)}) for choice in unions[0].choices)
             node = _any_of([self._convert(own, parts, name=name.partition(".")[0]) for own in added])
-            return (
-                {**node, "discriminator": {"propertyName": unions[0].tag}}
-                if unions[0].tag and "anyOf" in node
-                else node
-            )
+            tag = unions[0].tag
+            return {**node, "discriminator": {"propertyName": tag}} if tag and "anyOf" in node else node
         kinds = kinds_of(parts)
         common, branches = constraints_of(parts, kinds), []
         for kind in [kind for kind in kinds if kind != "null"] or kinds or [""]:

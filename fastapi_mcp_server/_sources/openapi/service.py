@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import httpx2
-from starlette.responses import Response
+from starlette.responses import PlainTextResponse, Response
 
 from ..._call.call import Call
 from ..._call.errors import Unconfirmed
 from ..._call.responses import detail_of
-from ..._call.server import Server
 from ..._catalog.handler import Runner
 from ..._fastapi import EMPTY, DependencyGraph, GraphContext, name_of
 from ..._features.telemetry.signals import carrier_for
@@ -24,7 +23,7 @@ from ..._schema.schema_arguments import SchemaArguments
 from ..encoding import refuse_empty
 from ..http import MAX_RESULT_CHARS, SAFE_METHODS, HttpOutput, success_in
 from ..updates import Update
-from ..upstream import Credentials, Pool, Upstream
+from ..upstream import Pool, Upstream
 from .keywords import validator_for
 from .request import DocumentedOperation, build_request
 
@@ -40,14 +39,8 @@ class TooLarge(ValueError):
 
 
 class Service(Upstream):
-    def __init__(
-        self,
-        server: Server,
-        prefix: str,
-        credentials: Credentials | None,
-        options: Mapping[str, Any],
-    ) -> None:
-        super().__init__(server, prefix, credentials, options)
+    def __init__(self, *settings: Any) -> None:
+        super().__init__(*settings)
         self.paths: dict[str, list[str]] = {}
         """By method, the path of every operation in the document, offered or not."""
         self.pool = Pool(_MAX_CONNECTIONS)
@@ -81,21 +74,18 @@ class Service(Upstream):
             request = build_request(operation, arguments, credentials, {**carrier_for(call), **extra}, paths)
             if is_last:
                 call.note_effect()
-            response = await self.send(request, call.limits.max_body_bytes)
+            return await self.send(request, call.limits.max_body_bytes)
         except httpx2.InvalidURL:
             raise ToolError("These arguments make the URL too long, so nothing was sent.") from None
         except TooLarge as error:
             if operation.method in SAFE_METHODS or not 200 <= error.status < 300:
                 raise Unconfirmed(f"The request was sent, but {error} (Limits.max_body_bytes).") from None
-            return Response(
-                f"The request was carried out, but {error} (Limits.max_body_bytes).", media_type="text/plain"
-            )
+            return PlainTextResponse(f"The request was carried out, but {error} (Limits.max_body_bytes).")
         except httpx2.HTTPError as error:
             logger.warning("%s %s failed: %r", operation.method, operation.path, error)
             if isinstance(error, _NOT_SENT):
                 raise ToolError("The service could not be reached, so nothing was sent. Try again shortly.") from None
             raise Unconfirmed("The service gave no valid answer. The call was not sent again.") from None
-        return response
 
 
 class OperationRunner(Runner):
@@ -152,10 +142,6 @@ class OperationRunner(Runner):
 
     async def _read(self, call: Call, arguments: JsonObject) -> Response:
         assert self._reader is not None
-        own = self._operation.inputs
-        shared = {
-            name: arguments[name]
-            for name, item in own.items()
-            if item.place not in ("field", "body") and name in arguments
-        }
+        places = {name: item.place for name, item in self._operation.inputs.items()}
+        shared = {name: value for name, value in arguments.items() if places.get(name) in ("path", "query", "header")}
         return await self._service.call(call, self._reader, shared, {}, is_last=False)

@@ -5,11 +5,11 @@ import os
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
 from dataclasses import dataclass
-from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -31,7 +31,7 @@ from ..._schema.json_schema import map_children
 from ..._schema.repair import Shape
 from ..http import tool_defaults
 from ..secret_routes import report_left_out, secret_purpose, token_paths
-from ..selection import NoMatch, RouteInfo, Selection, Selector, with_tag
+from ..selection import NoMatch, RouteInfo, Selection, with_tag
 from ..updates import Update, with_note
 from ..upstream import FIRST_WAIT, RETRY_RANGE
 from .document import MAX_DOCUMENT_BYTES, METHODS, Document, as_json, parse
@@ -108,20 +108,15 @@ class OpenApi(Source):
         if not operations:
             raise ValueError("it is empty")
 
-        def named(selector: Selector) -> list[_Listed]:
-            assert isinstance(selector, str | Enum)
-            return with_tag(selector, operations)
-
+        named: Callable[[Any], list[_Listed]] = partial(with_tag, candidates=operations)
         excluded = set()
         for selector in selection.exclude:
-            excluded |= (own := {each for each in operations if each.info.operation_id == selector})
-            try:
-                excluded.update(named(selector))
-            except NoMatch:
-                if not own:
-                    raise ValueError(
-                        f"exclude= names {selector!r}, which is neither a tag nor an operationId"
-                    ) from None
+            own = [each for each in operations if each.info.operation_id == selector]
+            with suppress(NoMatch):
+                own += named(selector)
+            if not own:
+                raise ValueError(f"exclude= names {selector!r}, which is neither a tag nor an operationId")
+            excluded.update(own)
         reader = OperationReader(document, has_credentials=service.credentials is not None)
         getters = {each.info.path: each for each in operations if each.info.method == "GET"}
         schemes = list(document.security_schemes())  # In Swagger 2.0, a scheme is its own flow.
@@ -145,10 +140,8 @@ class OpenApi(Source):
             options = layered(service.shared, {"tags": tuple(sorted(info.tags)), **own_options})
             try:
                 operation = read(each)
-                taken, given = (
-                    Shape([operation.schema], operation.schema["$defs"], {}),
-                    Shape([_plain(operation.output)], {}, {}),
-                )
+                taken = Shape([operation.schema], operation.schema["$defs"], {})
+                given = Shape([_plain(operation.output)], {}, {})
                 if not options.get("show_secrets") and (why := secret_purpose(info.path, token_urls, taken, given)):
                     secret[str(operation)] = why
                     continue
@@ -232,10 +225,8 @@ class OpenApi(Source):
                 self._add(await anyio.to_thread.run_sync(self._read, bytes(response.body), abandon_on_cancel=True))
                 self._url = None
             except Exception as error:
-                if repr(error) != logged:
-                    logger.warning(
-                        "%s cannot be used, and will be fetched again: %s", self._label, logged := repr(error)
-                    )
+                if logged != (logged := repr(error)):
+                    logger.warning("%s cannot be used, and will be fetched again: %s", self._label, logged)
             self._attempted.set()
             await asyncio.sleep(delay if self._url else 0)
             delay = min(delay * 2, RETRY_RANGE[1])

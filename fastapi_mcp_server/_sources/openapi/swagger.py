@@ -1,7 +1,7 @@
 """An operation of Swagger 2.0, as OpenAPI 3 writes it. Schemas need no change."""
 
 from ..._protocol.codec import JsonObject
-from ..http import FORM, MULTIPART
+from ..http import FORM, MULTIPART, bare
 from .document import Document, is_true
 
 _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
@@ -10,7 +10,7 @@ _STYLES = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimit
 def upgraded(document: Document, spec: JsonObject, parameters: list[JsonObject]) -> JsonObject:
     """`parameters` are the path's and the operation's own, with references followed."""
     consumes, produces = (spec.get(key) or document.root.get(key) or [] for key in ("consumes", "produces"))
-    forms = [kind for kind in consumes if kind.partition(";")[0].strip().lower() in (FORM, MULTIPART)]
+    forms = [kind for kind in consumes if bare(kind) in (FORM, MULTIPART)]
     new: JsonObject = {**spec, "parameters": [], "responses": {}}
     fields = {}
     for each in parameters:
