@@ -10,12 +10,13 @@ from importlib.util import find_spec
 
 import uvloop
 
-from . import footprint, load, report, startup, tasks
+from . import footprint, load, report, startup, steps, tasks
 from .servers import PEERS, ROOT
 
 PAGE = ROOT / "docs" / "performance.md"
 CASES = {
     "call": load.call,
+    "steps": steps.steps,
     "dependencies": load.dependencies,
     "exposed": load.exposed,
     "proxy": load.proxy,

@@ -77,6 +77,14 @@ class TextCaller(McpCaller):
         await self.send(0, "tools/call", {"name": "job", "arguments": sample_order(0)}, _BAD_TOKEN).finish(401)
 
 
+class BareCaller(McpCaller):
+    """For the bare JSON-RPC route, which checks only the token and the message."""
+
+    async def check_refusals(self) -> None:
+        await self.send(0, "tools/call", {"name": "job", "arguments": sample_order(0)}, _BAD_TOKEN).finish(401)
+        await self.send(0, "tools/call", {"name": "job", "arguments": _BAD_ORDER}).finish(422)
+
+
 Caller = RouteCaller | McpCaller
 Opener = Callable[[Connection], Awaitable[Caller]]
 
@@ -85,13 +93,17 @@ async def route(connection: Connection) -> RouteCaller:
     return RouteCaller(connection)
 
 
-async def modern(connection: Connection) -> McpCaller:
+async def modern(connection: Connection, kind: type[McpCaller] = McpCaller) -> McpCaller:
     meta = {
         "io.modelcontextprotocol/protocolVersion": "2026-07-28",
         "io.modelcontextprotocol/clientCapabilities": {},
         "io.modelcontextprotocol/clientInfo": _CLIENT,
     }
-    return McpCaller(connection, {"MCP-Protocol-Version": "2026-07-28"}, meta)
+    return kind(connection, {"MCP-Protocol-Version": "2026-07-28"}, meta)
+
+
+async def bare(connection: Connection) -> McpCaller:
+    return await modern(connection, BareCaller)
 
 
 async def legacy(connection: Connection, kind: type[McpCaller] = McpCaller) -> McpCaller:

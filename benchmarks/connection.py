@@ -81,16 +81,19 @@ class Connection:
         return Response(self._reader)
 
 
-@asynccontextmanager
-async def connect(port: int, customer: str = CUSTOMER) -> AsyncIterator[Connection]:
-    reader, writer = await asyncio.open_connection(HOST, port)
-    fields = {
+def request_fields(port: int, customer: str = CUSTOMER) -> dict[str, str]:
+    return {
         "Host": f"{HOST}:{port}",
         "Authorization": f"Bearer {TOKEN_PREFIX}{customer}",
         "Accept": "application/json, text/event-stream",
         "Content-Type": "application/json",
     }
+
+
+@asynccontextmanager
+async def connect(port: int, customer: str = CUSTOMER) -> AsyncIterator[Connection]:
+    reader, writer = await asyncio.open_connection(HOST, port)
     try:
-        yield Connection(reader, writer, fields)
+        yield Connection(reader, writer, request_fields(port, customer))
     finally:
         writer.close()

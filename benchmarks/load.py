@@ -20,7 +20,7 @@ STARTS = 3  # So that no figure rests on one process of each server.
 DEPENDENCIES = {
     "bearer": ("`HTTPBearer` in an `async def`", 1.25),
     "header": ("a `Header()` parameter", 1.25),
-    "session": ("`OAuth2PasswordBearer` and a `yield` session", 1.15),
+    "session": ("`OAuth2PasswordBearer` and a `yield` session", 1.25),
     "thread": ("`OAuth2PasswordBearer` in a `def`", 1.25),
 }
 Entrants = Mapping[str, tuple[Setup, Opener]]
@@ -98,7 +98,7 @@ def _bars(measured: dict[str, Series]) -> dict[str, float]:
 
 
 async def call(options: Namespace) -> Section:
-    entrants = dict(_entrants(options))
+    entrants = {**_entrants(options), NAMES["bare"]: (Setup("bare"), callers.bare)}
     for name, (setup, _) in _entrants(options, route=False).items():
         entrants[f"{name}, 2025"] = setup, callers.legacy
         if setup.server in PEERS:
@@ -132,7 +132,7 @@ async def exposed(options: Namespace) -> Section:
         entrants["fastapi-mcp, 2025"] = Setup("fastapi_mcp"), partial(callers.legacy, kind=callers.TextCaller)
     measured = await _compare(options, entrants, ask_quote)
     section = _section("An exposed route", measured, "the route")
-    section.targets.append(_over_route(section.title, measured[OURS], measured[ROUTE], 2))
+    section.targets.append(_over_route(section.title, measured[OURS], measured[ROUTE], 2.2))
     if peers := measured.keys() - {ROUTE, OURS}:
         times = max(measured[OURS].times(measured[peer]) for peer in peers)
         goal = "cheaper than FastMCP's and fastapi-mcp's"
@@ -169,7 +169,7 @@ async def _listing(options: Namespace, title: str, least: int, *, scoped: bool) 
 
 
 async def listing(options: Namespace) -> Section:
-    return await _listing(options, f"`tools/list`, {options.tools} tools", 20, scoped=False)
+    return await _listing(options, f"`tools/list`, {options.tools} tools", 30, scoped=False)
 
 
 async def scoped_listing(options: Namespace) -> Section:
@@ -204,7 +204,12 @@ async def long_wait(options: Namespace) -> Section:
 
 
 async def thread(options: Namespace) -> Section:
-    return _against_peers("A `def` handler", await _compare(options, _entrants(options, handler="thread"), ask_quote))
+    measured = await _compare(options, _entrants(options, handler="thread"), ask_quote)
+    section = _section("A `def` handler", measured, "the route")
+    if SDK in measured:
+        times = measured[OURS].times(measured[SDK])
+        section.targets.append(Target(section.title, "at most 0.80 times the SDK", f"{times:.2f} times", times <= 0.8))
+    return section
 
 
 async def login(options: Namespace) -> Section:

@@ -16,6 +16,7 @@ from .job import Setup
 HOST = "127.0.0.1"
 ROOT = Path(__file__).parents[1]
 NAMES = {"route": "FastAPI route", "ours": "fastapi_mcp_server", "sdk": "Official SDK", "fastmcp": "FastMCP"}
+NAMES["bare"] = "A bare JSON-RPC route"
 FASTAPI_MCP_PYTHON = ROOT / ".venv-bench-fastapi-mcp" / "bin" / "python"
 PEERS = ("sdk", "fastmcp")
 

@@ -47,7 +47,7 @@ async def many_tools(options: Namespace) -> Section:
     section.targets.append(Target(section.title, "linear: at most 10 times", growth, many <= 10 * few))
     if "sdk" in servers:
         ratio = many / median(times["sdk", sizes[1]])
-        section.targets.append(Target(section.title, "no slower than the SDK", f"{ratio:.2f} times", ratio <= 1))
+        section.targets.append(Target(section.title, "at most 0.70 times the SDK", f"{ratio:.2f} times", ratio <= 0.7))
     return section
 
 

@@ -41,6 +41,7 @@ def first_column(monkeypatch, capsys):
     ("case", "rows"),
     [
         ("call", {"FastAPI route", "`tools/call`, 2026-07-28", "`tools/call`, 2025-11-25"}),
+        ("steps", {"A bare JSON-RPC route", "fastapi_mcp_server, an exposed route"}),
         ("dependencies", {"A call with a `Header()` parameter"}),
         ("exposed", {"An exposed route"}),
         ("start", {"From start to the first list of 500 tools"}),
