@@ -1,4 +1,4 @@
-"""The floor: one FastAPI route that reads a JSON-RPC message with a model and writes the result. It is no MCP server."""
+"""The floor: one FastAPI route that reads a JSON-RPC message with a model and writes the result."""
 
 from typing import Any, Literal
 
