@@ -22,6 +22,7 @@ async def run_before_teardown(call: Call) -> None:
     early = [task for task in background.tasks if _reaches(task, opened)]
     background.tasks = [task for task in background.tasks if task not in early]
     for task in early:
+        call.leave_slot()
         try:
             await task()
         except Exception:

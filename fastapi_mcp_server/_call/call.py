@@ -161,7 +161,9 @@ class CancelState:
     _token: CancelToken | None = None
     _scope: anyio.CancelScope | None = None
     _timer: asyncio.TimerHandle | None = None
-
+    _deadline: float | None = None
+    timer_delay = math.inf
+    """If finite, the transport calls `start_timer` within these seconds. Most calls end sooner, and need no timer."""
     child: "CancelState | None" = None
 
     def __init__(self, channel: "Channel | None") -> None:
@@ -209,10 +211,16 @@ class CancelState:
         """Start the timeout again, or with None stop it."""
         if self._timer is not None:
             self._timer.cancel()
-            self._timer = None
+        self._timer = self._deadline = None
         if seconds is not None:
-            self.timeout, self.timeout_setting = seconds, setting
-            self._timer = self.loop.call_later(seconds, self.cancel, "timeout")
+            self.timeout, self.timeout_setting, self._deadline = seconds, setting, self.loop.time() + seconds
+            if seconds <= self.timer_delay:
+                self.start_timer()
+
+    def start_timer(self) -> None:
+        self.timer_delay = math.inf
+        if self._deadline is not None and self._timer is None:
+            self._timer = self.loop.call_at(self._deadline, self.cancel, "timeout")
 
 
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
@@ -317,6 +325,12 @@ class Call:
             raise Canceled(self.cancelation.reason)
         if self.questions is not None and self.questions.open:
             raise RoundEnded
+
+    def leave_slot(self) -> None:
+        """Let another call run. A call does so when its dependencies have closed, or before its background tasks."""
+        if self.round is not None and self.round.slot_owner is not None:
+            self.server.capacity.slots.release(self.round.slot_owner)
+            self.round.slot_owner = None
 
     def note_effect(self) -> None:
         """Record that work may have been done that no rollback undoes, so that a used confirmation stays used."""

@@ -79,13 +79,15 @@ async def run(
     work = partial(runner.run, call, arguments, values)
     if call.questions is not None:
         work = partial(call.questions.watched(work, runner.is_async))
-    if plan.graph.has_teardown or call.endpoint.graph.has_teardown or call.server.interceptors or not runner.is_async:
+    if call.server.interceptors or not runner.is_async:
+        work = partial(_intercepted, call, work, runner.is_async, encode)
+    if plan.graph.has_teardown or call.endpoint.graph.has_teardown:
         # In a scope of its own, a canceled handler leaves running what its dependencies started in task groups.
         with anyio.CancelScope() as scope:
             outer = call.cancelation.arm(scope)
             try:
-                value = await _intercepted(call, work, runner.is_async, encode)
-                value = await read_returned(call, value) if isinstance(value, Response) else value
+                if isinstance(value := await work(), Response):
+                    value = await read_returned(call, value)
             finally:
                 call.cancelation.arm(outer)
     elif isinstance(value := await work(), Response):

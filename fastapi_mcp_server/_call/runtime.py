@@ -8,6 +8,7 @@ from weakref import ref
 
 from starlette.applications import Starlette
 
+from .._cache import BoundedCache
 from .._catalog.catalog import Catalog
 from .._catalog.declaration import Declaration
 from .._catalog.handler import Handler
@@ -25,6 +26,8 @@ from .capacity import Capacity
 from .challenges import ProtectedResource
 from .keys import StateProtector
 from .shutdown import Shutdown
+
+_KEPT_PAGES = 32  # For the kinds of host and sets of scopes that are in use. Each has `Limits.max_list_bytes` at most.
 
 C = TypeVar("C")
 """`Call`, which holds a `Runtime` and so cannot be imported here."""
@@ -122,6 +125,7 @@ class MountedEndpoint:
         """Whether the endpoint has a `yield` dependency other than through `auth`."""
         calls, reserved = frozenset(self.graph.calls), frozenset(self.graph.reserved)
         self.graph_context = GraphContext(path_names, inclusion.overrides, calls, reserved)
+        self.tool_pages: BoundedCache[Any, bytes] = BoundedCache(_KEPT_PAGES)
         self.telemetry_providers = own_providers(app)
         defaults = {"name": getattr(app, "title", "mcp"), "version": getattr(app, "version", "0")}
         self.info = {**defaults, **server.settings.info}

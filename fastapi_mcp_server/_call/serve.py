@@ -154,8 +154,7 @@ async def run_round(call: Call, step: Callable[[Call], Awaitable[T]]) -> T:
             logger.warning("A dependency raised while it rolled back.", exc_info=error)
     finally:
         solver.release()
-        if this_round.slot_owner is not None:
-            server.capacity.slots.release(this_round.slot_owner)
+        call.leave_slot()
     if aborted is not None:
         raise aborted
     if failure is not None:

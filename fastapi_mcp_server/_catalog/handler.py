@@ -49,6 +49,9 @@ def _no_arguments(text: bool) -> Arguments:
     return TypedArguments(None, (), {}, text=text)
 
 
+_output_of_class = lru_cache(maxsize=256)(Output)
+
+
 class Runner:
     """Does the work of a handler. Each source of tools has its own kind, and everything else is the same for all."""
 
@@ -106,7 +109,9 @@ class FunctionRunner(Runner):
         return resolve_hint(self.function, NoneType if hint is None else hint, "the result")
 
     def output(self, response_model: Any) -> Output:
-        return Output(self.returns()) if response_model is EMPTY else super().output(response_model)
+        if response_model is not EMPTY:
+            return super().output(response_model)
+        return _output_of_class(returned) if isinstance(returned := self.returns(), type) else Output(returned)
 
     def run(self, call: Any, arguments: JsonObject, values: dict[str, Any]) -> Any:
         # What is injected always wins over an argument of the same name.

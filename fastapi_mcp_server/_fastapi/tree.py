@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from fastapi.concurrency import contextmanager_in_threadpool, run_in_threadpool
@@ -65,22 +65,28 @@ class Tree:
         self.root = root
         self.overrides = overrides
         """With dependency overrides, FastAPI solves the whole graph and the plan is not used."""
-        self.branches = [
+        is_plain = _has_only(root, {*_ABOUT_A_NODE, "request_param_name"})
+        self.parameters = None if is_plain else replace(root, dependencies=[])
+        """The root's own parameters, such as a header, if it has any besides the request."""
+
+    @cached_property
+    def branches(self) -> list[Branch]:
+        return [
             Branch(
                 node.name,
                 _key(node) if all(inner.use_cache for inner in _walk(node)) else None,
                 [_step(inner) for inner in _walk(node)] if all(map(_is_simple, _walk(node))) else None,
-                replace(root, dependencies=root.dependencies[index:]),
+                replace(self.root, dependencies=self.root.dependencies[index:]),
             )
-            for index, node in enumerate(root.dependencies)
+            for index, node in enumerate(self.root.dependencies)
         ]
-        self.may_yield = overrides is not None or any(
+
+    @cached_property
+    def may_yield(self) -> bool:
+        """Whether solving may leave something on the exit stacks."""
+        return self.overrides is not None or any(
             branch.steps is None or any(step.yields for step in branch.steps) for branch in self.branches
         )
-        """Whether solving may leave something on the exit stacks."""
-        is_plain = _has_only(root, {*_ABOUT_A_NODE, "request_param_name"})
-        self.parameters = None if is_plain else replace(root, dependencies=[])
-        """The root's own parameters, such as a header, if it has any besides the request."""
 
 
 def _walk(node: Dependant) -> Iterator[Dependant]:

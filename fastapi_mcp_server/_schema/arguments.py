@@ -35,10 +35,10 @@ from .repair import (
     suggest,
     unknown_keys,
 )
-from .unions import UnionCost, nested_objects
+from .unions import UnionCost
 
 _MAX_ERRORS = 10_000  # Merely listing the errors of a large, wholly wrong array would take seconds.
-_MANY_VALUES = 10_000  # With more values, collecting every error could take seconds and gigabytes.
+_MAX_COLLECTED = 25_000  # About 12 MB of errors. Where there could be more, each list stops at its first.
 _MAX_BYTES_BY_DEPTH = 64 * 1024 * 1024  # Size times depth: in a tree, the error at each level copies its subtree.
 _LARGE = _MAX_BYTES_BY_DEPTH // 128  # Smaller arguments meet that limit at any depth that a body can have.
 _FEW_VALUES = 100  # Every error of this many values is collected, however wide the schema is.
@@ -206,6 +206,7 @@ class TypedArguments(Arguments):
             (self._names[p.key],) for p in parameters if p.default is None and p.key in self._names
         )
         self._keys_are_names = not self._models and all(key == name for key, name in self._names.items())
+        self._sole_key = parameters[0].key if len(parameters) == 1 and self._required & self._models.keys() else None
         cost = UnionCost(generated)
         self.union_cost = cost if cost.is_exponential else None
         self.source = self._merge(parameters, generated, documented)
@@ -275,6 +276,8 @@ class TypedArguments(Arguments):
 
     def _by_key(self, sent: JsonObject) -> JsonObject:
         """Each parameter's input. A model gets its fields, and unknown keys so that its `extra` setting applies."""
+        if self._sole_key is not None and self._models[self._sole_key].issuperset(sent):
+            return {self._sole_key: sent}
         given = {key: sent[name] for key, name in self._names.items() if name in sent}
         known, takes_any = self.shape.accepted, not self.shape.closed or self.shape.is_preprocessed
         for key, fields in self._models.items():
@@ -292,12 +295,7 @@ class TypedArguments(Arguments):
 
     @cached_property
     def _many_values(self) -> int:
-        """Fewer than usual if one wrong value can lack many fields, or get an error that lists many choices."""
-        weights = [
-            max(len(node["required"]) if type(node.get("required")) is list else 0, len(str(node.get("enum"))) // 100)
-            for node in nested_objects(self.schema)
-        ]
-        return _MANY_VALUES * 10 // max(10, *weights)
+        return _MAX_COLLECTED // max(5, UnionCost(self.source).most_errors())
 
     @cached_property
     def _is_plain_data(self) -> bool:

@@ -11,6 +11,7 @@ from .._protocol.codec import JsonObject
 from .json_schema import ALIASES, REF
 
 _DEPTH = 128  # No body nests deeper.
+_USUAL_DEPTH = 16
 _MAX_CHECKS = 30_000  # Milliseconds for valid input, and a fraction of a second where every check fails.
 _MAX_CHECKS_PER_VALUE = 16  # Larger input may take longer, but only in proportion to its size.
 _BYTES_PER_CHECK = 64  # Each error keeps a copy of its input, so a long string counts as several values.
@@ -30,6 +31,7 @@ class UnionCost:
 
     def __init__(self, schema: JsonObject) -> None:
         self._definitions: JsonObject = schema.get("$defs", {})
+        self._schema = schema
         self._known: dict[tuple[int, int], int] = {}
         self._checks = [1]
         if any(map(self._has_rival_members, self._definitions)):
@@ -46,6 +48,19 @@ class UnionCost:
             containers = (value for value in level if type(value) in (dict, list))
             level = [child for value in containers for child in (value.values() if type(value) is dict else value)]
         return checks > max(_MAX_CHECKS, size * _MAX_CHECKS_PER_VALUE)
+
+    def most_errors(self) -> int:
+        """How many errors one wrong value can cause. Each member of a union reports every field that it lacks."""
+        widest = max(self._errors(node) for node in nested_objects(self._schema))
+        return widest * self._count(self._schema, _USUAL_DEPTH)
+
+    def _errors(self, schema: Any, seen: tuple[int, ...] = ()) -> int:
+        if id(schema := self._resolved(schema)) in seen:
+            return 0
+        if type(members := schema.get("anyOf")) is list:
+            return sum(self._errors(member, (*seen, id(schema))) for member in members)
+        required = len(schema["required"]) if type(schema.get("required")) is list else 0
+        return max(1, required, len(str(schema.get("enum"))) // 100)  # An enum's error lists all its choices.
 
     def _has_rival_members(self, name: str) -> bool:
         """Whether a definition holds a union of several containers, and can contain itself. Few schemas have one."""
@@ -91,7 +106,7 @@ class UnionCost:
 
     def _resolved(self, schema: Any) -> JsonObject:
         for _ in range(_DEPTH):
-            if not (isinstance(schema, dict) and schema.get("$ref", "").startswith(REF)):
+            if not (isinstance(schema, dict) and str(schema.get("$ref")).removeprefix(REF) in self._definitions):
                 break
             schema = self._definitions[schema["$ref"].removeprefix(REF)]
         return schema if isinstance(schema, dict) else {}

@@ -21,6 +21,7 @@ SLASHES = "x-slashes"
 ANY_VALUE = "x-any-value"
 """In a form field's `spec`: its schema has no type, so a list is one JSON value and not several values."""
 
+_MAX_QUERY = 65_536  # As much as uvicorn takes.
 _BINARY = "application/octet-stream"
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[^;,]*)*);base64,", re.ASCII)
@@ -163,7 +164,11 @@ def refuse_empty(operation: Operation, arguments: JsonObject) -> None:
 def build_query(operation: Operation, arguments: JsonObject, reserved: Collection[str] = ()) -> str:
     """An exploded object names its own pairs. They must replace neither a `reserved` one nor the operation's own."""
     inputs = [(item, arguments.get(name)) for name, item in operation.inputs.items() if item.place == "query"]
-    pairs = [pair for item, value in inputs for pair in _own_pairs(operation, item, value)]
+    # Escaping multiplies the size, so the values are measured before it too.
+    _refuse_long_query({item.name: len(as_text(value)) for item, value in inputs})
+    written = {item.name: list(_own_pairs(operation, item, value)) for item, value in inputs}
+    _refuse_long_query({name: len("&".join(each)) for name, each in written.items()})
+    pairs = [pair for each in written.values() for pair in each]
     fixed = (
         {name for name, _ in parse_qsl(operation.query)} - {item.name for item, _ in inputs} if operation.query else ()
     )
@@ -171,6 +176,12 @@ def build_query(operation: Operation, arguments: JsonObject, reserved: Collectio
         if any(pair.startswith(f"{_escape(name)}=") for pair in pairs):
             raise InvalidArguments([f"{name}: cannot be set by an argument"])
     return "&".join(filter(None, [operation.query, *pairs]))
+
+
+def _refuse_long_query(sizes: dict[str, int]) -> None:
+    if sum(sizes.values()) > _MAX_QUERY:
+        name = max(sizes, key=sizes.__getitem__)
+        raise InvalidArguments([f"{name}: too long, because a URL's query can have {_MAX_QUERY} bytes at most"])
 
 
 def build_body(operation: Operation, arguments: JsonObject) -> tuple[str, bytes]:

@@ -118,7 +118,7 @@ class McpResponse(Response):
         return Call(self._endpoint, self._scope, message, kind(self._reply, message.log_level))
 
     async def _serve(self, call: Call) -> Outcome:
-        self._reply.call = call
+        self._reply.take(call)
         outcome = await serve(call)
         self._served.append((call, outcome))
         return outcome

@@ -82,6 +82,12 @@ class Reply:
         self._last_write = self._loop.time()
         self._timer = self._loop.call_later(min(_SHORT, self._limits.keep_alive), self._tick)
 
+    def take(self, call: Call) -> None:
+        """Make `call` the one that is being served. Call `watch` first."""
+        self.call = call
+        if self._watcher is None:
+            call.cancelation.timer_delay = _SHORT
+
     def close(self) -> None:
         self._finished = True
         self.call = None
@@ -92,6 +98,8 @@ class Reply:
     def _tick(self) -> None:
         if self._watcher is None:
             self._watcher, self._began = self._loop.create_task(self._listen()), self._last_write
+            if self.call is not None:
+                self.call.cancelation.start_timer()
         now, interval = self._loop.time(), self._limits.keep_alive
         next_beat, next_comment = self._beat(now), self._last_write + interval
         if now >= next_comment - _EARLY:

@@ -26,6 +26,7 @@ from .._protocol.jsonrpc import Envelope, is_id
 from .._protocol.param_headers import Headers, check_header, mismatch
 from .._protocol.versions import BY_NAME, HANDSHAKE, STATELESS, ProtocolVersion, newest_first
 from .._settings import Limits
+from .timeouts import within
 
 Versions = frozenset[ProtocolVersion]
 
@@ -135,15 +136,17 @@ class Body:
     async def _read_past(self, size: int) -> None:
         """Read to the end, or until more than `size` bytes have arrived."""
         try:
-            async with asyncio.timeout(self._limits.call_timeout):
-                while self._size <= size and (chunk := await anext(self._chunks, None)) is not None:
-                    self._size += len(chunk)
-                    self._parts += [chunk] if chunk else []
+            await within(self._limits.call_timeout, self._collect(size))
         except TimeoutError:
             message = f"The body did not arrive within {self._limits.call_timeout:g} s (Limits.call_timeout)."
             raise Rejection(408, TIMED_OUT, message) from None
         self._check_size(self._size)
         self.is_complete = self._size <= size
+
+    async def _collect(self, size: int) -> None:
+        while self._size <= size and (chunk := await anext(self._chunks, None)) is not None:
+            self._size += len(chunk)
+            self._parts += [chunk] if chunk else []
 
     def _check_size(self, size: int) -> None:
         if size > (limit := self._limits.max_body_bytes):

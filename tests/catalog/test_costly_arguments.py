@@ -5,7 +5,7 @@ import difflib
 import enum
 import uuid
 import warnings
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Union
 
 import pytest
 from fastapi import FastAPI
@@ -185,3 +185,19 @@ def test_a_wide_schema_does_not_multiply_the_errors_of_a_list(kind, item):
     with client_of(list[kind]) as client:
         text = client.call_tool("search", {"where": [item] * 2000}).text
     assert "where[0]" in text and "where[1]" not in text and len(text) < 2000
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_wide_union_does_not_multiply_the_errors_of_a_list(depth):
+    kind, sent = int, [{}] * 900
+    for level in range(depth):
+        members = [create_model(f"M{level}{n}", inner=(list[kind], ...), **{f"f{n}": (int, ...)}) for n in range(20)]
+        kind, sent = Union[tuple(members)], [{"inner": sent}] if level else sent  # noqa: UP007
+    mcp, app = McpRouter(), FastAPI()
+
+    @mcp.tool
+    def save(blocks: list[kind]) -> None: ...
+
+    app.include_router(mcp)
+    with McpTestClient(app) as client:
+        assert "blocks[0]" in client.call_tool("save", {"blocks": sent}).text  # Not only how many values are wrong.

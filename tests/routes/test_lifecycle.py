@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse
 from mcp import Client
 from pydantic import BaseModel
 
-from fastapi_mcp_server import Ask, Cancelation, McpContext, McpRouter, Progress
+from fastapi_mcp_server import Ask, Cancelation, Limits, McpContext, McpRouter, Progress
 from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 from tests.support.results import SUCCEEDED
@@ -201,6 +201,41 @@ async def test_background_tasks_run(app, mcp, log):
     async with AsyncMcpTestClient(app) as client:
         assert (await client.call_tool("it")).text == SUCCEEDED
     assert log == ["sent"]
+
+
+@pytest.mark.parametrize("name", ["route", "tool", "tool_with_a_session"])
+async def test_a_slow_background_task_lets_other_calls_run(name):
+    app, mcp = FastAPI(), McpRouter(limits=Limits(max_running_calls=1))
+    began, may_end = asyncio.Event(), asyncio.Event()
+
+    async def slow(*_):
+        began.set()
+        await may_end.wait()
+
+    async def session():
+        yield []
+
+    @mcp.expose
+    @app.post("/it")
+    async def route(tasks: BackgroundTasks):
+        tasks.add_task(slow)
+
+    @mcp.tool
+    async def tool(tasks: BackgroundTasks):
+        tasks.add_task(slow)
+
+    @mcp.tool
+    async def tool_with_a_session(tasks: BackgroundTasks, db: Annotated[list, Depends(session)]):
+        tasks.add_task(slow, db)
+
+    mcp.add_tool(lambda: "ran", name="quick")
+    app.include_router(mcp)
+    async with AsyncMcpTestClient(app) as client:
+        first = asyncio.create_task(client.call_tool(name))
+        await began.wait()
+        assert (await client.call_tool("quick")).text == "ran"
+        may_end.set()
+        assert not (await first).is_error
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -297,6 +297,17 @@ async def test_a_path_parameter_takes_segments_but_no_way_up(app, mcp):
     assert "8192 characters at most" in (await call(app, "read", {"name": "a" * 8193})).text
 
 
+async def test_a_query_is_no_longer_than_a_server_would_take(app, mcp):
+    @mcp.expose
+    @app.get("/search")
+    def search(q: str, page: int = 1):
+        return len(q)
+
+    assert (await call(app, "search", {"q": "a" * 60_000})).structured == {"result": 60_000}
+    for text in ("a" * 70_000, "é" * 20_000):
+        assert "q: too long" in (await call(app, "search", {"q": text, "page": 2})).text
+
+
 async def test_in_a_mounted_app_urls_and_mount_parameters_hold(app, mcp):
     @mcp.expose
     @app.get("/where")

@@ -152,6 +152,8 @@ class SubRequest:
                 self._call.check()
             self._protect()
             self._answered = True
+            if self._is_last:
+                self._call.leave_slot()  # FastAPI runs background tasks next, and they can take long.
             # Middleware that fails stops reading and cancels the route. Behind the shield, this would wait forever.
             self._teardown.shield = False
         try:
