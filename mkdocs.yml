@@ -66,10 +66,7 @@ nav:
       - Limits: limits.md
       - Protocol: protocol.md
       - Stored formats: formats.md
-  - About the package:
       - Performance: performance.md
-      - Endurance: endurance.md
-      - Architecture: architecture.md
 
 markdown_extensions:
   - admonition

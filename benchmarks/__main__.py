@@ -13,7 +13,7 @@ import uvloop
 from . import footprint, load, report, startup, steps, tasks
 from .servers import PEERS, ROOT
 
-PAGE = ROOT / "docs" / "performance.md"
+PAGE, MANUAL = ROOT / "benchmarks" / "README.md", ROOT / "docs" / "performance.md"
 CASES = {
     "call": load.call,
     "steps": steps.steps,
@@ -65,13 +65,14 @@ def parse_options() -> argparse.Namespace:
     add("--tasks", type=between(1, 5000), default=320, help="tasks in a round")
     add("--task-workers", nargs="*", type=between(1, 8), default=[1, 2, 4], help="numbers of workers on PostgreSQL")
     add("--timeout", type=between(1, 3600), default=600, help="seconds that a case may take")
-    add("--publish", action="store_true", help="write the figures and the chart into docs/")
+    add("--publish", action="store_true", help="write the figures into README.md and the manual")
     options = parser.parse_args()
     options.servers = ["route", "ours", *(peer for peer in PEERS if peer in options.peers)]
     if options.publish:
         if set(options.cases) != set(CASES) or set(options.peers) != set(PEERS):
             parser.error("--publish replaces all the figures, so it needs every case and both peers")
-        report.around_figures(PAGE)  # A page without its markers fails now, not after the run.
+        for page in (PAGE, MANUAL):
+            report.around_figures(page)  # A page without its markers fails now, not after the run.
     for peer in options.peers:
         if find_spec(package := report.PEER_PACKAGES[peer]) is None:
             parser.error(f"{package} is not installed. Use `make bench`, or leave it out with --peers")
@@ -96,7 +97,7 @@ def main() -> None:
     preamble = report.conditions(options.servers, command)
     print(preamble, report.details(sections), report.summary(sections), sep="\n\n")
     if options.publish:
-        report.publish(PAGE, preamble, sections)
+        report.publish(PAGE, MANUAL, preamble, sections)
 
 
 if __name__ == "__main__":

@@ -132,6 +132,7 @@ async def exposed(options: Namespace) -> Section:
         entrants["fastapi-mcp, 2025"] = Setup("fastapi_mcp"), partial(callers.legacy, kind=callers.TextCaller)
     measured = await _compare(options, entrants, ask_quote)
     section = _section("An exposed route", measured, "the route")
+    section.bars = _bars(measured)
     section.targets.append(_over_route(section.title, measured[OURS], measured[ROUTE], 2.2))
     if peers := measured.keys() - {ROUTE, OURS}:
         times = max(measured[OURS].times(measured[peer]) for peer in peers)

@@ -1,4 +1,4 @@
-"""The figures as Markdown, and their place in the manual."""
+"""The figures as Markdown, and their places in the README and the manual."""
 
 import os
 import platform
@@ -84,11 +84,18 @@ def around_figures(page: Path) -> tuple[str, str]:
     return before, after
 
 
-def publish(page: Path, preamble: str, sections: Sequence[Section]) -> None:
+def _replace_figures(page: Path, *parts: str) -> None:
     before, after = around_figures(page)
-    picture = page.with_suffix(".svg")
-    groups = {each.title.replace("`", ""): each.bars for each in sections if each.bars}
-    picture.write_text(chart(groups), encoding="utf-8")
-    image = f"![Server CPU per request, as in the tables below]({picture.name})"
-    figures = "\n\n".join([BEGIN, preamble, image, summary(sections), details(sections), END])
-    page.write_text(before + figures + after, encoding="utf-8")
+    page.write_text(before + "\n\n".join([BEGIN, *parts, END]) + after, encoding="utf-8")
+
+
+def publish(page: Path, manual: Path, preamble: str, sections: Sequence[Section]) -> None:
+    """All figures go to `page`. The manual gets one table, of those in the chart."""
+    groups = {each.title: each.bars for each in sections if each.bars}
+    servers = dict.fromkeys(name for bars in groups.values() for name in bars if "2025" not in name)
+    rows = [[name, *(f"{bars[name]:,.0f}" if name in bars else "" for bars in groups.values())] for name in servers]
+    image = "![Server CPU per request, as in the tables below](chart.svg)"
+    _replace_figures(page, preamble, image, summary(sections), details(sections))
+    _replace_figures(manual, _table(["CPU per request, µs", *groups], rows, figures=True))
+    titled = {title.replace("`", ""): bars for title, bars in groups.items()}
+    page.with_name("chart.svg").write_text(chart(titled), encoding="utf-8")

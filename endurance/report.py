@@ -15,7 +15,7 @@ class Report:
         print(f"      {text}", flush=True)
 
     def row(self, *cells: int | str) -> None:
-        """A line of a table in docs/endurance.md."""
+        """A line of a table in README.md."""
         self.note("| " + " | ".join(f"{cell:,}" if isinstance(cell, int) else cell for cell in cells) + " |")
 
     def check(self, claim: str, holds: object, evidence: object = "") -> None:

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from contextlib import asynccontextmanager
@@ -126,19 +127,21 @@ async def test_missing_progress_or_missing_tools_end_the_run():
 
 
 def test_publishing_replaces_only_the_figures_and_draws_the_chart(tmp_path):
-    page = tmp_path / "performance.md"
-    before, after = report.around_figures(ROOT / "docs" / "performance.md")
+    page, manual = tmp_path / "README.md", tmp_path / "performance.md"
+    manual.write_bytes((ROOT / "docs" / "performance.md").read_bytes())
+    before, after = report.around_figures(ROOT / "benchmarks" / "README.md")
     page.write_text(f"{before}{report.BEGIN}\nStale.\n{report.END}{after}", encoding="utf-8")
     missed = report.Target("Calls", "at most 1", "2", reached=False)
     section = report.Section("Calls", ["Server", "CPU"], [["a", "2"]], [missed], bars={"a": 200, "<b>": 100})
 
-    report.publish(page, report.conditions(["ours"], "make bench"), [section])
+    report.publish(page, manual, report.conditions(["ours"], "make bench"), [section])
 
     text = page.read_text(encoding="utf-8")
     assert report.around_figures(page) == (before, after)
     assert "Stale." not in text
-    assert all(part in text for part in ("**no**", "(performance.svg)", "Hardware:", "fastapi "))
-    shapes = ElementTree.parse(tmp_path / "performance.svg").getroot()
+    assert re.search(r"\| a +\| +200 \|", manual.read_text(encoding="utf-8"))
+    assert all(part in text for part in ("**no**", "(chart.svg)", "Hardware:", "fastapi "))
+    shapes = ElementTree.parse(tmp_path / "chart.svg").getroot()
     longer, shorter = (int(shape.get("width")) for shape in shapes if shape.get("class") == "bar")
     assert longer == 2 * shorter
     assert "<b>" in [shape.text for shape in shapes]
@@ -148,5 +151,5 @@ def test_a_page_without_markers_is_left_alone(tmp_path):
     page = tmp_path / "performance.md"
     page.write_text("# Performance\n")
     with pytest.raises(ValueError, match="figures: begin"):
-        report.publish(page, "", [])
+        report.publish(page, page, "", [])
     assert page.read_text() == "# Performance\n"
