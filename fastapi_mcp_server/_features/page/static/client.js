@@ -1,5 +1,6 @@
 // An MCP client: 2026-07-28 where the server speaks it, else the handshake of earlier revisions.
 
+import { tryParse } from "./json.js";
 import { mirroredHeaders } from "./param-headers.js";
 import { Failure, post } from "./wire.js";
 
@@ -79,6 +80,13 @@ export class Client {
 
   async request(method, params, options) {
     return (await post(this.build(method, params), options)).result;
+  }
+
+  /** Resolves to the data of one of the package's own tools, such as `search_tools`. */
+  async callTool(name, values) {
+    const { isError, structuredContent, content } = await this.request("tools/call", { name, arguments: values });
+    if (isError) throw new Failure(content[0].text);
+    return structuredContent ?? tryParse(content[0].text);
   }
 
   /** A notification, or the answer to a request of the server. */

@@ -95,7 +95,7 @@ function mediaView(data, mimeType = "", name) {
   );
 }
 
-function dataView(data, rows = data) {
+export function dataView(data, rows = data) {
   const isTable = Array.isArray(rows) && rows.length > 0 && rows.length <= TABLE.rows && rows.every(isObject);
   const columns = isTable ? [...new Set(rows.flatMap(Object.keys))] : [];
   if (!columns.length || columns.length > TABLE.columns) return jsonView(data);

@@ -1,14 +1,16 @@
 // One entry of the catalog: what it is, its form, and the outcome of calling it.
 
 import { AppPanel } from "./app-panel.js";
-import { badge, copyButton, h, icon, prose, tabs } from "./dom.js";
+import { badge, button, copyButton, h, icon, prose, tabs } from "./dom.js";
 import { buildForm } from "./form.js";
 import { jsonControl } from "./inputs.js";
 import { jsonView, pretty } from "./json.js";
 import { RunPanel } from "./run.js";
 import { schemaView } from "./schema.js";
+import { isScriptTool, scriptLine, scriptToolFor } from "./scripts.js";
 import { skillBody } from "./skill.js";
 import { curl } from "./transcript.js";
+import { upload, UPLOAD_TOOL } from "./uploads.js";
 
 // For each hint, the badge when it is true and when it is false. One that is not given shows nothing.
 const HINTS = {
@@ -35,7 +37,7 @@ export function badgesOf({ entry, scopes, tags }) {
 }
 
 /**
- * `page` has the current `client` and `server`, and `authorize()`. The view has a `node`, and can have `select(part)`,
+ * `page` is that of main.js. The view has a `node`, and can have `select(part)`,
  * `isRunning()`, `read()` and `write(values)` for its arguments, `leave()` and `enter()` for when another view is shown
  * and then this one again, and `close()`.
  */
@@ -86,7 +88,11 @@ function callBody(item, page) {
 }
 
 function argumentsCard(item, page, run) {
-  const form = buildForm(item.schema, { suggest: item.ref && page.server.capabilities.completions && suggest });
+  const form = buildForm(item.schema, {
+    suggest: item.ref && page.server.capabilities.completions && suggest,
+    upload: page.findTool(UPLOAD_TOOL) && ((file) => upload(page.client, file)),
+    isCode: isScriptTool(item),
+  });
   const json = jsonControl({ objectOnly: true, "aria-label": "Arguments as JSON" });
   const none = () => h("p.muted", "This takes no arguments.");
   // A disabled field set is left out of validation, so only the editor in use can hold up a call.
@@ -145,13 +151,23 @@ function argumentsCard(item, page, run) {
     return wanted && curl(page.client.build(wanted.method, wanted.params, wanted));
   }
 
+  function addToScript() {
+    const wanted = call();
+    if (!wanted) return;
+    const script = page.viewOf(scriptTool);
+    script.write({ code: [script.read()?.code?.trimEnd(), scriptLine(wanted.params)].filter(Boolean).join("\n") });
+    location.hash = scriptTool.hash;
+  }
+
+  const scriptTool = scriptToolFor(item, page);
+  const toScript = scriptTool && button(".quiet.small", addToScript, icon("plus"), "Add to a script");
   const submit = h("button.primary", { title: "Ctrl+Enter" }, icon("play"), item.verb);
   const node = h(
     "form.card",
     { "aria-label": "Arguments", novalidate: true, onsubmit, onkeydown },
     h("header", h("h2", "Arguments"), views.list),
     h(".body", views.bodies),
-    h("footer", submit, copyButton("Copy as curl", asCurl)),
+    h("footer", submit, h(".actions", toScript, copyButton("Copy as curl", asCurl))),
   );
 
   function write(values) {

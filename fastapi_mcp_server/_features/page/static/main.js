@@ -33,6 +33,7 @@ const page = {
   unlisted: null, // With tool search: the tool that was last opened without being in `items`.
   problems: [],
   load,
+  viewOf,
   authorize: async (wanted = []) => {
     const scopes = { wanted, known: page.items.flatMap((item) => item.scopes) };
     openAuthorize(await access, scopes, settings.credentials, changeCredentials);

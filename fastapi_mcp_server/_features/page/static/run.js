@@ -4,6 +4,7 @@ import { perform } from "./call.js";
 import { resultView } from "./content.js";
 import { badge, button, fill, h, icon, prose, tabs } from "./dom.js";
 import { asText } from "./json.js";
+import { largeResultView } from "./large-result.js";
 import { problemView, toolErrorView } from "./problems.js";
 import { ask } from "./questions.js";
 import { Transcript } from "./transcript.js";
@@ -64,9 +65,10 @@ export class RunPanel {
     let outcome, result;
     try {
       result = await perform(client, call, live.observer, controller.signal);
-      outcome = result.isError
-        ? ["Tool error", "bad", toolErrorView(resultView(result, read))]
-        : ["Done", "good", resultView(result, read)];
+      const parts = largeResultView(result, client, this.authorize);
+      const media = parts && result.content.length > 1 && resultView({ content: result.content.slice(1) }, read);
+      const view = parts ? h(".stack", parts, media) : resultView(result, read);
+      outcome = result.isError ? ["Tool error", "bad", toolErrorView(view)] : ["Done", "good", view];
     } catch (error) {
       if (error.canceled) outcome = [error.canceled, "warn", prose(error.message)];
       else if (error.name === "AbortError") outcome = ["Canceled", "warn", prose("The call was canceled.")];
