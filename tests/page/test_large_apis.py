@@ -71,7 +71,7 @@ def test_forms_become_the_lines_of_a_script(page, url):
     press(page, "Run")
     result = returned_json(page)
     assert result["result"] == ['"é"\n\\n', str(2**63 - 1), True]
-    assert "2" in str(result["writes"])
+    assert result["writes"] == "label (2 times)"
 
 
 def test_a_file_that_is_too_large_for_a_call_goes_by_link(page, url):

@@ -173,6 +173,35 @@ def test_the_code_flow_with_our_authorization_server(page, tmp_path):
     assert page.context.pages == [page]
 
 
+def test_a_confirmation_can_be_approved_by_link(page, tmp_path):
+    port, erased = free_port(), []
+    resource, store = f"http://127.0.0.1:{port}/mcp", f"sqlite:///{tmp_path}/logins.db"
+    login = AuthorizationServer(resource=resource, store=store, password=lambda username, password: username)
+    app, mcp = app_with(login.bearer)
+    mcp.add_tool(lambda: erased.append(True) or "Erased", name="erase", confirm=True)
+    app.include_router(login)
+    with serve_in_thread(app, port=port) as url:
+        page.goto(f"{url}/mcp/docs#tool/erase")
+        open_dialog(page)
+        with page.context.expect_page() as opened:
+            press(page, "Sign in")
+        enter_account(opened.value, "ada", "any")
+        press(page, "Run")
+        press(page, "Approve by link")
+        press(page, "Continue")
+        expect(outcome(page)).to_contain_text("still needs an approval")
+        with page.context.expect_page() as opened:
+            outcome(page).get_by_role("link").click()
+        with opened.value as approval:
+            enter_account(approval, "ada", "any")
+            press(approval, "Approve")
+            expect(approval.get_by_role("heading")).to_contain_text("pproved")
+        assert not erased
+        press(page, "Continue")
+        expect(outcome(page)).to_have_text("Erased")
+        assert erased == [True]
+
+
 def test_the_code_flow_with_an_outside_issuer(page):
     with run_oidc_provider() as oidc:
         app, _ = app_with(JwtBearer(issuer=oidc.issuer, resource=oidc.resource, scopes=["read"]))

@@ -83,7 +83,8 @@ class _Caller(Feature):
         return {"fastapi-mcp-server/caller": Method(self._name)}
 
     async def _name(self, call: Call) -> Result:
-        return Result.of({"id": hashlib.sha256(call.owner.encode()).hexdigest() if call.owner else None})
+        id_ = hashlib.sha256(call.owner.encode()).hexdigest() if call.owner else None
+        return Result.of({"id": id_, "approvals": call.login is not None})
 
 
 def find_page(app: Any, endpoint: str) -> str | None:

@@ -1,4 +1,4 @@
-// One call, followed to its end: through rounds of questions, and through a task.
+// One call, followed to its end: through rounds of questions, an approval, and a task.
 
 import { toPlain } from "./json.js";
 import { Failure, failureOf, post } from "./wire.js";
@@ -10,12 +10,38 @@ const NOT_CONFIRMED =
   "The handler may already have had its effect, or may still have it: " +
   "a `def` handler runs on in its thread, unless it checks for cancelation.";
 const ENDED = ["completed", "failed", "cancelled"];
+const APPROVAL_LINK = /^This call needs the user's approval first\..* Show the user this link: (\S+) /;
 
 /**
  * Resolves to the final result. `observer` has `ask(request, signal)`, which resolves to the answer, and can have
  * `exchange(exchange)`, `progress(params)`, `log(params)` and `task(task)`. Aborting `signal` cancels the call.
  */
-export async function perform(client, { method, params, inputSchema }, observer, signal) {
+export async function perform(client, call, observer, signal) {
+  let isByLink = false;
+
+  // The server answers a dismissed confirmation with a link, and looks for the approval when it is dismissed again.
+  function ask(question, until) {
+    const fields = question.params?.requestedSchema?.properties ?? {};
+    const hasLink = client.hasApprovals && Object.keys(fields).join() === "confirm" && fields.confirm.title === "Answer";
+    return hasLink && isByLink ? { action: "cancel" } : observer.ask({ ...question, hasLink }, until);
+  }
+
+  for (;;) {
+    const attempt = askUntilDone(client, call, { ...observer, ask }, signal);
+    const refusal = await attempt.then(
+      ({ isError, content }) => isError && content?.[0]?.text,
+      (error) => error.message,
+    );
+    const [, url] = APPROVAL_LINK.exec(refusal) ?? [];
+    if (!url) return attempt;
+    const message = isByLink ? "The call still needs an approval." : "The call needs your approval.";
+    const answer = await observer.ask({ method: "elicitation/create", params: { mode: "url", url, message } }, signal);
+    if (answer.action !== "accept") return attempt;
+    isByLink = true;
+  }
+}
+
+async function askUntilDone(client, { method, params, inputSchema }, observer, signal) {
   let retry = {};
   for (let round = 0; round < MAX_ROUNDS; round++) {
     const request = client.build(method, { ...params, ...retry }, { inputSchema, live: true });

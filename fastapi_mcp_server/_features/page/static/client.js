@@ -16,6 +16,7 @@ const CAPABILITIES = { elicitation: { form: {}, url: {} }, sampling: {}, roots: 
 export class Client {
   #lastId = 0;
   #session = null;
+  hasApprovals = false; // Whether the token is from the app's own `AuthorizationServer`.
 
   /** `onRefused(status)` hears of each 401 and 403. */
   constructor(url, credentials, onRefused) {

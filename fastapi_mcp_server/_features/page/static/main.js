@@ -91,6 +91,7 @@ async function load(changes = {}) {
   try {
     const server = await client.connect(version);
     caller = isSignedIn && (await client.request("fastapi-mcp-server/caller").catch(() => null));
+    client.hasApprovals = Boolean(caller?.approvals);
     found = { server, ...(await loadCatalog(client, server.capabilities)) };
   } catch (error) {
     found = { server: null, items: [], problems: [error] };

@@ -8,11 +8,11 @@ import { Failure } from "./wire.js";
 const VIEWS = { "elicitation/create": elicitation, "sampling/createMessage": sampling, "roots/list": roots };
 
 /** Shows the question in `container` until it is answered or `signal` aborts. Resolves to the answer. */
-export function ask(container, { method, params = {} }, signal) {
+export function ask(container, { method, params = {}, hasLink }, signal) {
   return new Promise((resolve, reject) => {
     signal.throwIfAborted();
     if (!Object.hasOwn(VIEWS, method)) throw new Failure(`The page cannot answer ${method}.`);
-    const node = VIEWS[method](params, (answer) => (node.remove(), resolve(answer)));
+    const node = VIEWS[method](params, (answer) => (node.remove(), resolve(answer)), hasLink);
     signal.addEventListener("abort", () => (node.remove(), reject(signal.reason)), { once: true });
     container.append(node);
     // On the question, not on a button, so that a key pressed for something else cannot answer it.
@@ -31,11 +31,11 @@ function card(title, submit, body, ...actions) {
   );
 }
 
-function elicitation(params, answer) {
+function elicitation(params, answer, hasLink) {
   const message = h("p.message", params.message);
   const refusals = [
     button("", () => answer({ action: "decline" }), "Decline"),
-    button(".quiet", () => answer({ action: "cancel" }), "Dismiss"),
+    button(".quiet", () => answer({ action: "cancel" }), hasLink ? "Approve by link" : "Dismiss"),
   ];
   if (params.mode === "url") {
     const address = h("p", link(params.url, h("code", params.url)));

@@ -11,7 +11,9 @@ export const hasToolSearch = (items) =>
 /** Items for the sidebar, best first. They lack a schema until `describeTool` is called. */
 export async function searchTools(client, query) {
   const { tools } = await client.callTool("search_tools", { query, limit: MAX_RESULTS });
-  return tools.map(({ name, read_only: readOnlyHint, destructive: destructiveHint }) => toolItem({ name, annotations: { readOnlyHint, destructiveHint } }));
+  return tools.map(({ name, read_only: readOnlyHint, destructive: destructiveHint }) =>
+    toolItem({ name, annotations: { readOnlyHint, destructiveHint } }),
+  );
 }
 
 export const describeTool = async (client, name) =>

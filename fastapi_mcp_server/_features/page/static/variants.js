@@ -100,7 +100,8 @@ function scalarLevel(schema, value) {
   const text = asText(value);
   if (schema.type === "boolean") return typeof value === "boolean" ? EXACT : BOOLEAN_WORDS.test(text) && CONVERTED;
   if (schema.type === "string") {
-    const [usual, other] = Object.hasOwn(FORMATS, schema.format) ? FORMATS[schema.format] : [];
+    const format = String(schema.format).replace(/^uuid\d$/, "uuid");
+    const [usual, other] = Object.hasOwn(FORMATS, format) ? FORMATS[format] : [];
     if (usual) return typeof value === "string" && usual.test(value) ? ENCODED : other.test(text) && CONVERTED;
     if (typeof value !== "string" || !isWithin([...value].length, schema.minLength, schema.maxLength)) return false;
     return matches(schema.pattern, value) && (schema.format ? ENCODED : EXACT);
