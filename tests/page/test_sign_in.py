@@ -9,7 +9,7 @@ from fastapi import Depends, FastAPI, HTTPException, Security
 from fastapi.security import APIKeyHeader, OAuth2PasswordBearer, OAuth2PasswordRequestForm
 from playwright.sync_api import expect
 
-from fastapi_mcp_server import McpIdentity, McpRouter
+from fastapi_mcp_server import Ask, McpIdentity, McpRouter
 from fastapi_mcp_server.auth import AuthorizationServer, JwtBearer
 from tests.page.actions import authorize, outcome, press
 from tests.support.oidc import run_oidc_provider
@@ -173,13 +173,17 @@ def test_the_code_flow_with_our_authorization_server(page, tmp_path):
     assert page.context.pages == [page]
 
 
-def test_a_confirmation_can_be_approved_by_link(page, tmp_path):
+def test_confirmations_can_be_approved_by_link(page, tmp_path):
     port, erased = free_port(), []
     resource, store = f"http://127.0.0.1:{port}/mcp", f"sqlite:///{tmp_path}/logins.db"
     login = AuthorizationServer(resource=resource, store=store, password=lambda username, password: username)
     app, mcp = app_with(login.bearer)
-    mcp.add_tool(lambda: erased.append(True) or "Erased", name="erase", confirm=True)
     app.include_router(login)
+
+    @mcp.tool(confirm=True)
+    def erase(ask: Ask) -> None:
+        erased.append(ask.confirm("The backups too?"))
+
     with serve_in_thread(app, port=port) as url:
         page.goto(f"{url}/mcp/docs#tool/erase")
         open_dialog(page)
@@ -196,9 +200,13 @@ def test_a_confirmation_can_be_approved_by_link(page, tmp_path):
             enter_account(approval, "ada", "any")
             press(approval, "Approve")
             expect(approval.get_by_role("heading")).to_contain_text("pproved")
+            press(page, "Continue")
+            approval.goto(outcome(page).get_by_role("link").inner_text())
+            press(approval, "Approve")
+            expect(approval.get_by_role("heading")).to_contain_text("pproved")
         assert not erased
         press(page, "Continue")
-        expect(outcome(page)).to_have_text("Erased")
+        expect(page.get_by_role("status")).to_contain_text("Done")
         assert erased == [True]
 
 

@@ -85,9 +85,12 @@ class Asker:
 
         The answer is used once: if the client sends the confirmed call again, the call does not run again.
         """
-        call = self._current()
+        questions = questions_of(call := self._current())
+        key = key or questions.next_key()
+        # Approvals last for one request, so asking the host again would lose them.
+        is_by_link = questions.approved and key not in questions.shown
         try:
-            if call.login is None or self.supports("elicitation.form"):
+            if call.login is None or (self.supports("elicitation.form") and not is_by_link):
                 if quirks_of(call.message.client_info).shows_true_false:
                     return self.form(message, _YesOrNo, key=key, once=True).confirm == "Yes"
                 return self.form(message, _Confirmation, key=key, once=True).confirm
