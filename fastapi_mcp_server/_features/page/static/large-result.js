@@ -28,6 +28,7 @@ export function largeResultView({ content }, client, authorize) {
   const filter = h("input", { type: "search", maxlength: 200, "aria-label": "Text to find", placeholder: "Text to find" });
   const onsubmit = (event) => (event.preventDefault(), from({ contains: filter.value }));
   const [crumbs, range, body] = [h(".actions"), h("span.muted", { "aria-live": "polite" }), h(".stack")];
+  const original = h("details", h("summary", "What a model gets"), codeView(message));
 
   async function read(wanted) {
     const thisRead = ++lastRead;
@@ -37,6 +38,7 @@ export function largeResultView({ content }, client, authorize) {
     if (thisRead !== lastRead) return;
     body.ariaBusy = null;
     if (part instanceof Error) {
+      original.open = true; // It has the first part.
       const again = button(".small", () => read(wanted), "Try again");
       return fill(body, problemView(part, authorize), again);
     }
@@ -55,7 +57,7 @@ export function largeResultView({ content }, client, authorize) {
     h("form.row", { onsubmit }, filter, h("button", "Find")),
     h(".bar", range, h(".pager", previous, next)),
     body,
-    h("details", h("summary", "What a model gets"), codeView(message)),
+    original,
   );
 }
 
