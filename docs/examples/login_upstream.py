@@ -2,7 +2,7 @@ import os
 
 from fastapi import FastAPI
 
-from fastapi_mcp_server import McpContext, McpRouter
+from fastapi_mcp_server import McpIdentity, McpRouter
 from fastapi_mcp_server.auth import AuthorizationServer, Identity, Upstream
 
 ISSUER = os.environ["ISSUER"]
@@ -22,11 +22,10 @@ login = AuthorizationServer(
 mcp = McpRouter(auth=login.bearer)
 
 
-@mcp.tool
-def whoami(context: McpContext) -> str:
+@mcp.tool(read_only=True)
+def whoami(me: McpIdentity) -> str:
     """Say who is calling."""
-    assert context.identity is not None  # In a handler, it is None only without auth=.
-    return context.identity.subject
+    return me.subject
 
 
 app = FastAPI(title="Notes")

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Depends, FastAPI, HTTPException
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from fastapi_mcp_server import McpContext, McpRouter
+from fastapi_mcp_server import McpIdentity, McpRouter
 from fastapi_mcp_server.auth import Identity
 
 API_KEY = os.environ["API_KEY"].encode()
@@ -21,11 +21,10 @@ app = FastAPI()
 mcp = McpRouter(auth=who)
 
 
-@mcp.tool
-def whoami(context: McpContext) -> str:
+@mcp.tool(read_only=True)
+def whoami(me: McpIdentity) -> str:
     """Say who is calling."""
-    assert context.identity is not None  # In a handler, it is None only without auth=.
-    return f"{context.identity.subject} at {context.identity.partition['tenant']}"
+    return f"{me.subject} at {me.partition['tenant']}"
 
 
 app.include_router(mcp)

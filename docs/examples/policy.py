@@ -4,13 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Security
+from fastapi import Depends, FastAPI
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 
-from fastapi_mcp_server import CallContext, McpContext, McpRouter, RateLimit, Text, ToolResult
+from fastapi_mcp_server import CallContext, McpIdentity, McpRouter, RateLimit, Text, ToolResult
 from fastapi_mcp_server.auth import Identity
 
-log = logging.getLogger("audit")
+log = logging.getLogger("calls")
 
 # Stands in for your user store.
 CALLERS = {
@@ -23,31 +23,31 @@ def who(credentials: Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer(
     return CALLERS.get(credentials.credentials)
 
 
-def in_beta(context: McpContext) -> bool:
-    return context.identity is not None and context.identity.claims.get("beta", False)
+def in_beta(me: McpIdentity) -> bool:
+    return me.claims.get("beta", False)
 
 
 app = FastAPI()
 mcp = McpRouter(auth=who, rate_limit=RateLimit(60, per=60))
 
 
-@mcp.tool
+@mcp.tool(read_only=True)
 def last_payment() -> str:
     return "12 EUR, by card 4111111111111111."
 
 
-@mcp.tool(dependencies=[Security(who, scopes=["refund"])], rate_limit=RateLimit(2, per=3600))
+@mcp.tool(scopes=["refund"], rate_limit=RateLimit(2, per=3600))
 def refund(order_id: int) -> str:
     return f"Order {order_id} is refunded."
 
 
-@mcp.tool(visible=in_beta)
+@mcp.tool(read_only=True, visible=in_beta)
 def forecast() -> str:
     return "Sales will rise."
 
 
 @mcp.interceptor
-async def audit(context: CallContext, call_next: Callable[[], Awaitable[Any]]) -> Any:
+async def log_call(context: CallContext, call_next: Callable[[], Awaitable[Any]]) -> Any:
     log.info("%r calls %r", context.identity and context.identity.subject, context.name)
     return await call_next()
 

@@ -82,7 +82,7 @@ class ToolOptions(HandlerOptions, SharedOptions, total=False):
     response_model: Any
     """Narrows the result to this type, as on a route. `None` publishes no output schema."""
     text_mirror: bool
-    """`False` sends structured results without the same JSON as text. It cannot be combined with `app`."""
+    """`False` sends structured results without the same JSON as text. With `app`, only beside other content."""
     app: str
     """The URI of the view in which hosts show the tool's results."""
     visibility: Sequence[Literal["model", "app"]]

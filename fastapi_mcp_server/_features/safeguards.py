@@ -112,7 +112,7 @@ def _check_middleware(app: Starlette, endpoint: MountedEndpoint, writers: Sequen
                 for each in writers
                 if (each.runner.function or each.runner.runs_as_subrequest) and not _opens_dishka_scope(each, endpoint)
             ]
-            cure = "Open dishka's request scope in a dependency of the app, as the manual's page on companions shows"
+            cure = "Open dishka's request scope in a dependency of the app, as the manual's Dependencies page shows"
         elif middleware.kwargs.get("commit_on_exit") or any("commit" in _names_in(each) for each in functions):
             affected = [
                 each for each in writers if each.runner.function is not None

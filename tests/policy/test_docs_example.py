@@ -14,8 +14,8 @@ def test_ada_has_every_tool_within_its_limit():
         assert [client.call_tool("refund", {"order_id": 1}).status_code for _ in range(3)] == [200, 200, 429]
 
 
-def test_bob_has_one_tool_which_is_audited_and_sanitized(caplog):
-    caplog.set_level("INFO", "audit")
+def test_bob_has_one_tool_which_is_logged_and_sanitized(caplog):
+    caplog.set_level("INFO", "calls")
     with connect("bob") as client:
         assert [tool["name"] for tool in client.list_tools()] == ["last_payment"]
         assert client.call_tool("last_payment").text == "12 EUR, by card [card]."
