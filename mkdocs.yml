@@ -16,7 +16,6 @@ nav:
       - Hosts: hosts.md
   - Offer your routes:
       - Exposed routes: exposed-routes.md
-      - Selecting routes: selecting-routes.md
       - Shaping tools: shaping.md
       - Large APIs: large-apis.md
   - Write tools:
@@ -24,16 +23,11 @@ nav:
       - Dependencies: dependencies.md
       - Errors: errors.md
       - Questions to the user: questions.md
-      - Progress and cancelation: progress.md
-      - The caller and the request: context.md
-      - Several modules: groups.md
-      - Companion libraries: companions.md
       - Browser page: page.md
       - Testing: testing.md
   - Control access:
       - Auth: auth.md
       - Login for your own users: login.md
-      - Identity providers: providers.md
       - Scopes, visibility and rate limits: policy.md
       - Audit log: audit.md
   - Go to production:
@@ -43,24 +37,16 @@ nav:
       - Traces, metrics and logs: telemetry.md
   - Offer more than tools:
       - Resources: resources.md
-      - Prompts: prompts.md
+      - Prompts and skills: prompts.md
       - Background tasks: tasks.md
-      - Change notifications: subscriptions.md
       - HTML views (Apps): apps.md
-      - Skills: skills.md
       - Localization: localization.md
-      - Your own extension: extensions.md
   - Use other servers:
-      - Client: client.md
-      - Many servers for one model: toolset.md
       - One endpoint for many servers: gateway.md
       - OpenAPI services as tools: openapi.md
-  - Move from another package:
-      - FastMCP: from-fastmcp.md
-      - The official SDK: from-sdk.md
-      - fastapi-mcp: from-fastapi-mcp.md
+      - Client: client.md
   - Look up:
-      - Terms: terms.md
+      - Moving from another package: moving.md
       - API reference: reference.md
       - Command line: command-line.md
       - Limits: limits.md

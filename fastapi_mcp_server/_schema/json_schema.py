@@ -257,7 +257,7 @@ def _inline(schema: JsonObject, max_repeated_bytes: int) -> JsonObject:
 
 
 def normalize(schema: JsonObject, mode: JsonSchemaMode) -> JsonObject:
-    """Turn a generated schema into the one that is published. docs/tools.md lists the rules."""
+    """Turn a generated schema into the one that is published. ARCHITECTURE.md lists the rules."""
 
     def simplify(node: JsonObject) -> JsonObject:
         node = {k: v for k, v in map_children(node, simplify).items() if k not in _UNPUBLISHED and _is_finite(v, k)}

@@ -1,4 +1,4 @@
-"""What the pages on moving from other packages say of their examples."""
+"""What docs/moving.md says of its examples."""
 
 from docs.examples import from_fastapi_mcp, from_fastmcp, from_sdk
 from fastapi_mcp_server.testing import McpTestClient

@@ -1,4 +1,4 @@
-"""What docs/exposed-routes.md and docs/selecting-routes.md say of their examples."""
+"""What docs/exposed-routes.md says of its examples."""
 
 from docs.examples import exposed_routes, selecting_routes
 from fastapi_mcp_server.testing import McpTestClient
