@@ -184,7 +184,7 @@ def test_the_testing_example_passes():
 
 
 def test_the_reference_covers_every_public_module():
-    public = {path.stem for path in (ROOT / "fastapi_mcp_server").glob("[!_]*") if path.name != "py.typed"}
+    public = {path.stem for path in (ROOT / "fastapi_mcp_server").glob("[!_]*") if path.suffix in ("", ".py")}
     assert set(re.findall(r"^::: fastapi_mcp_server\.(\w+)$", page("reference.md"), re.MULTILINE)) == public
 
 
