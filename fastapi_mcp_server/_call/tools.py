@@ -27,7 +27,10 @@ from .errors import FailedResult, SanitizerFailed
 from .questions.confirm import confirm
 from .threads import in_thread
 
-_WRITTEN_BACK = f"{HIDDEN} stands for a secret, and would replace it. Leave that field out, or give the real value"
+_WRITTEN_BACK = (
+    f"{HIDDEN} stands for a secret, and would replace it. Leave the whole field out, or ask the user for the real "
+    "value. Cutting it out of a text or a list would erase the secret"
+)
 
 
 @dataclass(slots=True, kw_only=True)

@@ -39,7 +39,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # Each begins with a literal, and then cannot begin again inside its own match, which keeps a search linear.
 _JWT = re.compile(r"eyJ(?<![\w-]eyJ)[\w-]{8,}+(?:\.[\w-]*+){2,4}", re.ASCII)
 _URL_PASSWORD = re.compile(r"(://[^\s/:@]*+:)[^\s/@]++(?=@)")
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)((?:["']\s?:|\s?=)\s?["']|=)""")
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]++)(["']\s?:\s?["']|\s?=\s?["'](?![\s+),])|=)""")
 _VALUE_END = {"=": re.compile(r"""[^\s&"'<>]*"""), '"': re.compile(r'(?:[^"\\]|\\.)*+'), "'": re.compile(r"[^']*")}
 _HINTS = (b"pass", b"pwd", b"secret", b"token", b"key", b"credential", b"authoriz", b"jwt", b"eyj", b"://")
 

@@ -136,7 +136,10 @@ def _distinct_names(routes: Sequence[RouteInfo], written: Sequence[str | None], 
     namesakes: dict[str, list[RouteInfo]] = {}
     for route, name in zip(routes, names, strict=True):
         namesakes.setdefault(name, []).append(route)
-    shared = {name: set.intersection(*({*_words(each.path)} for each in group)) for name, group in namesakes.items()}
+    shared = {
+        name: set.intersection(*({*_words(each.path), *_variables(each.path)} for each in group))
+        for name, group in namesakes.items()
+    }
     levels = dict.fromkeys(range(len(routes)), 0)
     for _ in range(4):
         counts = Counter(names)
@@ -149,13 +152,17 @@ def _distinct_names(routes: Sequence[RouteInfo], written: Sequence[str | None], 
 def _qualified(route: RouteInfo, shared: Collection[str], level: int) -> str:
     words = _words(route.path)
     parts = [*([word for word in words if word not in shared] or words[-1:]), route.name]
-    extras = [route.method.lower(), "_".join(f"by_{name}" for name in VARIABLE.findall(route.path))]
+    extras = [route.method.lower(), "_".join(each for each in _variables(route.path) if each not in shared)]
     extras.append(_digest(f"{route.method} {route.path}"))
     return re.sub(r"[^A-Za-z0-9_]+", "_", "_".join(filter(None, [*parts, *extras[: level - 1]])))
 
 
 def _words(path: str) -> list[str]:
     return re.findall(r"[A-Za-z0-9]+", VARIABLE.sub("/", path))
+
+
+def _variables(path: str) -> list[str]:
+    return [f"by_{name}" for name in VARIABLE.findall(path)]
 
 
 def _digest(text: str) -> str:

@@ -58,7 +58,7 @@ def test_what_only_looks_like_one_is_not():
         "next_page_token": "abc",
         "pageToken": "abc",
         "nextpagetoken": "abc",
-        "code": "token = read()",
+        "code": "token = read(); get('/a?token=' + token)",
         "total_tokens": 7,
         "token_type": "bearer",
         "token": None,

@@ -42,11 +42,9 @@ class AutoSearch(Feature):
 
     async def _list(self, call: Call) -> Result:
         """It goes by every tool that the caller's sources have, so that scopes do not change how a host calls them."""
-        if self._is_needed(call.endpoint, await access.declared(call, "tool")):
-            tools = [tool for tool in await access.declared(call, "tool") if stays_listed(tool)]
-        else:
-            tools = [tool for tool in await access.declared(call, "tool") if tool.added_by != SEARCH]
-        return await lists.tool_page(call, tools)
+        is_on = self._is_needed(call.endpoint, await access.declared(call, "tool"))
+        tools = await access.declared(call, "tool")  # Search may have just added its own.
+        return await lists.tool_page(call, [t for t in tools if (stays_listed(t) if is_on else t.added_by != SEARCH)])
 
     async def _find(self, call: Call, name: str) -> Tool:
         """Until search is set up. Another worker may have listed its tools, or this one before a restart."""

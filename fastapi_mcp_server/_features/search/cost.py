@@ -14,6 +14,7 @@ from ..._catalog.tool import Tool
 from ..._fastapi import HandlersRoute
 from ..._log import logger
 from ..._protocol.versions import newest_first
+from ..._schema.arguments import listed
 from ..._schema.json_schema import size_of
 from ..._schema.shortening import MAX_INPUT_SCHEMA_BYTES, shorten
 from ..._settings import Limits
@@ -76,19 +77,15 @@ def measure(endpoint: MountedEndpoint) -> Cost:
         if oversized := [name for name, entry in entries.items() if _has_oversized_input(entry)]:
             yield (
                 f"Claude Desktop drops tools with an input schema of over {MAX_INPUT_SCHEMA_BYTES:,} bytes: "
-                f"{_some(oversized)}. {cure}, or take a smaller model as the argument"
+                f"{listed(oversized)}. {cure}, or take a smaller model as the argument"
             )
         if settings.tool_search and (unlisted := [tool.name for tool in catalog if _needs_pin(tool)]):
-            yield f"hosts use views only with listed tools, and tool_search= hides {_some(unlisted)}. Pass pinned=True"
+            yield f"hosts use views only with listed tools, and tool_search= hides {listed(unlisted)}. Pass pinned=True"
 
     largest = heapq.nlargest(_MAX_NAMED, entries, key=lambda name: len(entries[name]))
     named = ", ".join(f"{name} ({len(entries[name]) // _BYTES_PER_TOKEN:,})" for name in largest)
     summary = f"The tool list has {len(tools)} tool{'s' * (len(tools) != 1)} and costs about {tokens:,} tokens."
     return Cost(f"{summary} Largest: {named}." if len(tools) > 1 else summary, list(problems()))
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MAX_NAMED]) + (f" and {len(names) - _MAX_NAMED} more" if len(names) > _MAX_NAMED else "")
 
 
 def _needs_pin(tool: Tool) -> bool:

@@ -24,7 +24,7 @@ _SHAPE_CHARS = 400
 _OF_TASK = "task"
 _RANDOM_CHARS = 16  # They follow the id of the worker, or `_OF_TASK`.
 _SEED_CHARS = 8  # A worker's id is longer. Ids of format 1 have 24 characters, and name no worker.
-_GONE = "There is no result with that id. It may have expired."
+GONE = "There is no result with that id. It may have expired."
 
 
 class Kept(NamedTuple):
@@ -108,7 +108,7 @@ class KeptResults:
         async def load_chunk(number: int) -> str:
             if text := (await bus.read(_chunk_key(key, number + 1), with_tasks=with_tasks)).get(_FIELD):
                 return text
-            raise ToolError(_GONE)
+            raise ToolError(GONE)
 
         head = from_json(text)
         return Kept(head["tool"], head["max_chars"], Chunks(head, load_chunk))

@@ -18,7 +18,7 @@ from ..._protocol.content import Text, as_block
 from ..._protocol.errors import ToolError
 from ..._protocol.shaping import LARGE_RESULT_CHARS, LINKS, ToolOutput, count_chars, text_of
 from .chunks import Chunks
-from .kept import KeptResults
+from .kept import GONE, KeptResults
 from .parts import main_path, outline, parsed, read_part
 
 _PAGING = re.compile(
@@ -92,7 +92,7 @@ class BoundedResults(Feature):
         kept = await self._kept.load(call, result_id)
         tool = await access.named(call, "tool", kept.tool) if kept else None
         if kept is None or tool is None or not await access.exists(call, tool):
-            raise ToolError("There is no result with that id. It may have expired.")
+            raise ToolError(GONE)
         access.require_scopes(call, tool)  # The same caller can have another token, with fewer scopes.
         return await read_part(kept.chunks, path, min(kept.max_chars, LARGE_RESULT_CHARS), fields, offset, contains)
 

@@ -37,7 +37,7 @@ def first_sentence(text: str, max_chars: int) -> str:
 def arguments_of(schema: JsonObject, max_chars: int, details: Sequence[Detail], named: Named = None) -> str:
     """The first of the details that fits, or the last. `named` says which of a body's fields a query asked for."""
     for detail in details:
-        if len(text := _Writer(schema, *detail, named).write(schema)) <= max_chars:
+        if len(text := _Writer(schema, detail, named).write(schema)) <= max_chars:
             break
     return text[1:-1] if "properties" in schema and not schema.keys() & {"anyOf", "oneOf", "allOf"} else text
 
@@ -46,7 +46,7 @@ def result_of(schema: JsonObject, max_chars: int) -> str:
     """Only the keys, which is what picking fields and writing a script need."""
     node = schema["properties"]["result"] if list(schema.get("properties", ())) == ["result"] else schema
     for detail in (Detail(3), Detail(2), Detail(2, width=12), Detail(1)):
-        if len(text := _Writer(schema, *detail, is_result=True).write(node)) <= max_chars:
+        if len(text := _Writer(schema, detail, is_result=True).write(node)) <= max_chars:
             return text
     return text[:max_chars].rpartition(", ")[0] + ", ..."
 
@@ -59,9 +59,7 @@ def _union(types: list[str], is_optional: bool) -> str:
 @dataclass
 class _Writer:
     root: JsonObject
-    depth: int
-    notes: int
-    width: int | None
+    detail: Detail
     named: Named = None
     is_result: bool = False
     _written: set[str] = field(default_factory=set)
@@ -85,7 +83,7 @@ class _Writer:
             text = self.type(target, level, is_optional=is_optional)
             return name + text if text.startswith("{") else text
         if choices := [node["const"]] if "const" in node else node.get("enum"):
-            shown = choices[:_MAX_OPTIONAL_CHOICES] if is_optional and not self.notes else choices
+            shown = choices[:_MAX_OPTIONAL_CHOICES] if is_optional and not self.detail.notes else choices
             return "|".join([*(dump(choice).decode() for choice in shown), *["..."] * (shown != choices)])
         kinds = node.get("type", "object" if "properties" in node else [])
         own = [self._plain(kind, node, level) for kind in (kinds if isinstance(kinds, list) else [kinds])]
@@ -110,10 +108,9 @@ class _Writer:
 
     def _object(self, node: JsonObject, level: int) -> str:
         fields, required = node.get("properties", {}), () if self.is_result else node.get("required", ())
-        shown = [
-            k for k in fields if k in required or level < self.depth or (level == 1 and self.named and self.named(k))
-        ]
-        shown = shown[: self.width] if level else shown
+        named = self.named if level == 1 else None
+        shown = [k for k in fields if k in required or level < self.detail.depth or (named and named(k))]
+        shown = shown[: self.detail.width] if level else shown
         members = [self._field(name, fields[name], level, name in required) for name in shown]
         if not members and level == 2 and not self.is_result:  # A bare `{...}` would leave the model to guess.
             members = [f"{name}?" for name in fields][:_MAX_BARE_NAMES]
@@ -130,6 +127,6 @@ class _Writer:
         details = node if isinstance(node, dict) else {}
         if details.get("default"):
             text += f" = {dump(details['default']).decode()}"
-        if level < self.notes and (note := first_sentence(str(details.get("description", "")), _MAX_NOTE_CHARS)):
+        if level < self.detail.notes and (note := first_sentence(str(details.get("description", "")), _MAX_NOTE_CHARS)):
             text += f" /* {note} */"
         return f"{name}{'?' * (not is_required)}: {text}"
