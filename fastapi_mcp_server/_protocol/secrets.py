@@ -70,8 +70,11 @@ def credentials_in(named: Mapping[str, str]) -> Iterator[str]:
             yield from (each for each in [value.split()[-1] if value.strip() else ""] if len(each) >= _MIN_CREDENTIAL)
 
 
-def hide_secrets(value: Any, known: Collection[str] = (), *, only_known: bool = False) -> Any:
-    """A copy of JSON data without `known` credentials, JWTs, passwords in URLs, and text under a secret's name."""
+def hide_secrets(
+    value: Any, known: Collection[str] = (), *, only_known: bool = False, names: Collection[str] = ()
+) -> Any:
+    """A copy of JSON data without `known` credentials, JWTs, passwords in URLs, text under a secret's name, and
+    any value under one of `names`."""
     spellings = _spellings(known)
 
     def clean(text: str) -> str:
@@ -87,6 +90,7 @@ def hide_secrets(value: Any, known: Collection[str] = (), *, only_known: bool = 
             return [walk(each, least and _MIN_LISTED_TOKEN) for each in item]
         if type(item) is not dict:
             return item
+        item = item | {key: HIDDEN for key in names if key in item} if names else item
         is_pair = "value" in item and not only_known and (least is not None or _names_a_secret(item))
         return {
             clean(key) if spellings or "eyJ" in key else key: (

@@ -1,6 +1,7 @@
 """`audit=`: one stored entry for each call, written after its commit and before its reply."""
 
 import json
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -16,10 +17,12 @@ from ..._call.call import Call, Outcome
 from ..._call.questions.ask import ASKING_METHODS
 from ..._call.runtime import MountedEndpoint
 from ..._call.server import Feature, Server
+from ..._catalog.tool import Tool
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, TIMED_OUT
 from ..._protocol.secrets import hide_secrets
+from ..._schema.json_schema import all_nodes
 from ..._storage.database import Database, Rows, Table
 from ..._storage.urls import open_database
 from ..telemetry.signals import trace_id_of
@@ -141,12 +144,12 @@ def _who_called(call: Call) -> JsonObject:
         "subject": _text(identity and identity.subject),
         "tenant": _tenant(identity.partition if identity else {}),
         "host": _text(call.login.host if call.login else client),
-        "name": hide_secrets(_text(call.target.name or params.get("name") or params.get("uri"))),
+        "name": _text(hide_secrets(call.target.name or params.get("name") or params.get("uri"))),
     }
 
 
 def _details(call: Call, duration: float) -> JsonObject:
-    arguments, lifetime = hide_secrets(call.target.arguments or {}), call.limits.audit_lifetime
+    arguments = hide_secrets(call.target.arguments or {}, call.secrets, names=_declared_secrets(call))
     if len(_json(arguments)) > _MAX_ARGUMENT_CHARS:
         share = _MAX_ARGUMENT_CHARS // min(len(arguments), _MAX_ARGUMENTS)
         arguments = {
@@ -161,8 +164,20 @@ def _details(call: Call, duration: float) -> JsonObject:
         "arguments": arguments,
     }
     is_stranger = call.identity is None and call.server.settings.has_auth
-    expires = time.time() + (min(lifetime, _STRANGER_LIFETIME) if is_stranger else lifetime)
-    return {"data": _json(data), "expires": expires}
+    lifetime = min(call.limits.audit_lifetime, _STRANGER_LIFETIME if is_stranger else math.inf)
+    return {"data": _json(data), "expires": time.time() + lifetime}
+
+
+def _declared_secrets(call: Call) -> set[str]:
+    """The names of a tool's `SecretStr` fields, at any depth."""
+    schema = call.plan(tool).arguments.schema if isinstance(tool := call.target.declaration, Tool) else {}
+    fields = (node["properties"] for node in all_nodes(schema) if isinstance(node.get("properties"), dict))
+    return {name for each in fields for name, field in each.items() if _is_password(field)}
+
+
+def _is_password(field: Any) -> bool:
+    nodes = all_nodes(field) if isinstance(field, dict) and "properties" not in field else ()
+    return any(node.get("format") == "password" for node in nodes)
 
 
 def _json(value: object) -> str:

@@ -10,6 +10,7 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import PlainTextResponse, Response
 
 from ..._call.identity import Identity
+from ..._call.responses import detail_of
 from ..._fastapi import mapped_response
 from ..._fastapi.hooks import Hook
 from .grants import Grant
@@ -46,6 +47,11 @@ async def response_to(error: Exception, connection: HTTPConnection) -> Response:
     if isinstance(error, HTTPException):
         return PlainTextResponse(error.detail if isinstance(error.detail, str) else "", error.status_code)
     return await mapped_response(Request({**connection.scope, "type": "http"}), error) or Response(status_code=500)
+
+
+def reason_in(response: Response) -> str | None:
+    """What the app tells a person whose account is disabled or locked. A 404's words would tell which names exist."""
+    return detail_of(response) if response.status_code in (400, 403, 423, 429) and response.body else None
 
 
 def as_user(hook: Hook, result: object, scopes: Scopes) -> Identity | None:

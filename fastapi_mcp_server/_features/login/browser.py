@@ -21,7 +21,7 @@ from ..._call.identity import Identity
 from ..._fastapi.hooks import Hook
 from ..._log import logger
 from . import pages, redirects
-from .accounts import as_user, ask, response_to
+from .accounts import as_user, ask, reason_in, response_to
 from .grants import Authorization, owner_of
 from .messages import OAuthError, Parameters, parse_parameters, read_form, required
 from .passwords import PasswordRefused, Passwords
@@ -153,7 +153,10 @@ class Browser:
         except RequestValidationError:  # A required cookie is missing.
             return None
         except Exception as error:
-            if (await response_to(error, visit.request)).status_code != 401:
+            if reason := reason_in(response := await response_to(error, visit.request)):
+                advice = f"Log in to {visit.server_name} again, and then reload this page."
+                raise OAuthError("access_denied", f"{reason.rstrip('.')}. {advice}", response.status_code) from None
+            if response.status_code != 401:
                 raise
             return None
 

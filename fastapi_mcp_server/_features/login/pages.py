@@ -19,9 +19,10 @@ from .grants import Grant
 
 # No `form-action`: Chrome applies it to the redirect after the form, and would block the way back to the client.
 _POLICY = "frame-ancestors 'none'; base-uri 'none'"
-# A double click sends a form once, and Back shows the page as it is now.
+# A form is sent once, a double click presses no button of the next page, and Back shows the page as it is now.
 _SCRIPT = """let sent = 0;
 onsubmit = event => Date.now() - sent < 3000 ? event.preventDefault() : sent = Date.now();
+onclick = event => event.detail < 2 || !event.target.matches("button");
 onpageshow = event => event.persisted && location.reload();"""
 
 

@@ -8,10 +8,9 @@ from collections.abc import Iterable
 from starlette.requests import Request
 
 from ..._call.identity import Identity, address_of
-from ..._call.responses import detail_of
 from ..._fastapi.hooks import Hook
 from ..._log import logger
-from .accounts import REFUSALS, as_user, response_to
+from .accounts import REFUSALS, as_user, reason_in, response_to
 from .scopes import Scopes
 from .store import Record, Store, digest
 
@@ -59,15 +58,11 @@ class Passwords:
             user = as_user(self._hook, await self._hook(request, username, password), self._scopes)
         except Exception as error:
             response = await response_to(error, request)
-            if response.status_code in REFUSALS:
-                # Apps answer for a disabled account with 400 or 403. A 404's words would tell which names exist.
-                has_reason = response.status_code in (400, 403) and response.body
-                raise PasswordRefused(detail_of(response) if has_reason else _WRONG) from None
+            if (reason := reason_in(response)) or response.status_code in REFUSALS:
+                raise PasswordRefused(reason or _WRONG) from None
             logger.exception("password= failed.")
             await self._take_back(guesses)
-            raise PasswordRefused(
-                "Your password could not be checked, through no fault of yours. Try again.", 503
-            ) from None
+            raise PasswordRefused("The server could not check your password. Try again.", 503) from None
         if user is None:
             raise PasswordRefused(_WRONG)
         await self._take_back(limits)
