@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from .._features.audit.log import AuditLog, AuditOutcome
 from .target import AppDir, EndpointPath, Target, choose_endpoint, load_app
-from .terminal import printable
+from .terminal import printable, say
 
 
 def audit(
@@ -32,7 +32,9 @@ def audit(
     since = None if hours is None else datetime.now(UTC) - timedelta(hours=hours)
     filters: dict[str, Any] = {"subject": subject, "name": name, "outcome": outcome, "since": since}
     read: Any = log.sums if sums else log.entries
-    for row in asyncio.run(read(limit, **filters)):
+    if not (rows := asyncio.run(read(limit, **filters))):
+        say("No entries. With a file for its database, run this as the server's user, and from the server's folder.")
+    for row in rows:
         if as_json:
             typer.echo(printable(to_json(row).decode()))
             continue

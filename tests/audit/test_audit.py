@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import time
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +12,7 @@ import anyio
 import httpx2
 import pytest
 from fastapi import Depends, Header
+from pydantic import BaseModel, SecretStr
 from typer.testing import CliRunner
 
 from fastapi_mcp_server import Limits, McpRouter, ToolError, Tools
@@ -71,6 +73,24 @@ async def test_an_entry_says_who_called_what_and_hides_secrets():
     assert (entry.name, entry.outcome, entry.method, entry.trace_id) == ("save", "ok", "tools/call", TRACE)
     assert entry.arguments == {"text": "Hi", "password": "[hidden]", "more": {"api_key": "[hidden]"}}
     assert entry.host and 0 < entry.duration <= time.time() - entry.time.timestamp() < 60
+
+
+async def test_a_secretstr_is_hidden_whatever_its_name_and_also_in_a_refused_call():
+    class Card(BaseModel):
+        owner: str
+        number: SecretStr | None = None
+
+    mcp = router()
+
+    @mcp.tool
+    def pay(pin: SecretStr, cards: list[Card]): ...
+
+    async with AsyncMcpTestClient(app_of(mcp), headers=ADA) as client:
+        for pin in ("1234", 1234, [1234]):
+            await client.call_tool("pay", {"pin": pin, "cards": [{"owner": "Ada", "number": "4111"}]})
+        entries = await mcp.audit_log()
+    hidden = {"pin": "[hidden]", "cards": [{"owner": "Ada", "number": "[hidden]"}]}
+    assert ([each.arguments for each in entries], entries[0].outcome) == ([hidden] * 3, "refused")
 
 
 async def test_every_call_is_stored_with_its_outcome():
@@ -161,8 +181,7 @@ async def test_what_format_1_stored_still_opens(url, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_entry_survives_sigkill_and_the_command_shows_it(url, monkeypatch):
-    monkeypatch.setenv("AUDIT", url)
+def test_an_entry_survives_sigkill_and_the_command_shows_it(monkeypatch):
     with serve_in_process("tests.audit.worker:create_app", "--factory") as server:
         for user in ("ada", "ada", "bob"):
             params = {"name": "save", "arguments": {"text": f"{user}\x1b\n"}}
@@ -171,6 +190,7 @@ def test_an_entry_survives_sigkill_and_the_command_shows_it(url, monkeypatch):
         server.process.kill()
 
     def audit(*options):
+        monkeypatch.setattr("fastapi_mcp_server._storage.store._routers", Counter())  # As in a new process.
         result = CliRunner().invoke(cli, ["audit", "tests.audit.worker:create_app", *options], catch_exceptions=False)
         return result.stdout.splitlines()
 

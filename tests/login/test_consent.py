@@ -130,7 +130,7 @@ def test_a_crash_is_no_wrong_password_but_allows_no_endless_guessing(serve, capl
 
 
 @pytest.mark.parametrize(
-    ("status", "shown"), [(400, "Inactive user"), (403, "Inactive user"), (401, "is wrong"), (404, "is wrong")]
+    ("status", "shown"), [(400, "Inactive"), (403, "Inactive"), (423, "Inactive"), (401, "is wrong"), (404, "is wrong")]
 )
 def test_the_apps_reason_for_a_disabled_account_is_shown(serve, status, shown):
     def check(username, password):
@@ -138,6 +138,14 @@ def test_the_apps_reason_for_a_disabled_account_is_shown(serve, status, shown):
 
     host = serve(password=check)
     assert shown in host.decide(host.authorize(), **ADA).text
+
+
+def test_a_user_whom_the_apps_session_refuses_gets_a_page_with_the_reason(serve):
+    def user():
+        raise HTTPException(403, "Invalid <b>token")
+
+    page = serve(user=user).authorize()
+    assert (page.status_code, "Invalid &lt;b&gt;token. Log in to Notes again" in page.text) == (403, True)
 
 
 def test_an_account_that_recheck_refuses_learns_so_on_the_page(serve):

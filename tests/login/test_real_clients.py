@@ -173,7 +173,7 @@ def test_deny_needs_no_password(phone, page):
 
 
 def test_a_double_click_reaches_the_host_once_and_back_says_so(phone, page):
-    page.get_by_label("User name").fill("bob")
+    type_in(page, "bob", "wrong")
     page.get_by_label("Password").fill("right")
     with page.expect_navigation(url=re.compile("/back")):
         page.get_by_role("button", name="Allow").dblclick(delay=5)
@@ -194,6 +194,7 @@ def test_a_user_connects_and_disconnects_by_keyboard_on_a_phone(phone, page, url
     page.goto(f"{url}/oauth/connections")
     type_in(page, "ada", "right")
     row = page.locator("section", has_text="W" * 80)
+    row.get_by_role("button", name="Disconnect").dispatch_event("click", {"detail": 2})  # Meant for the page before.
     assert (fits(page), "It cannot make changes" in row.inner_text(), phone.works(tokens)) == (True, True, True)
     with page.expect_navigation():
         row.get_by_role("button", name="Disconnect").press("Enter")

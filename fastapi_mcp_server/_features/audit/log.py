@@ -76,7 +76,8 @@ class AuditLog(Feature):
         return database
 
     def check(self, endpoint: MountedEndpoint) -> None:
-        self._database.check(self._table)
+        if self._database is self._own:  # The bus checks its own, and makes the state file's folder only at need.
+            self._own.check(self._table)
 
     @asynccontextmanager
     async def lifespan(self, app: Any, route: Any) -> AsyncIterator[None]:

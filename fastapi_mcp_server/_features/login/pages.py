@@ -19,10 +19,12 @@ from .grants import Grant
 
 # No `form-action`: Chrome applies it to the redirect after the form, and would block the way back to the client.
 _POLICY = "frame-ancestors 'none'; base-uri 'none'"
-# A form is sent once, a double click presses no button of the next page, and Back shows the page as it is now.
+# A form is sent once, and a double click presses no button of the next page. Back shows a page as it is now, and
+# with a GET: for the answer to a POST, such as a wrong password, Chrome would show its own error.
 _SCRIPT = """let sent = 0;
 onsubmit = event => Date.now() - sent < 3000 ? event.preventDefault() : sent = Date.now();
 onclick = event => event.detail < 2 || !event.target.matches("button");
+history.replaceState(null, "");
 onpageshow = event => event.persisted && location.reload();"""
 
 
