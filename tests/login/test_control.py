@@ -90,6 +90,7 @@ def test_tool_search_neither_finds_nor_calls_a_write(store, visit):
     message = {"name": "call_tool", "arguments": {"name": "clear"}}
     message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": message}
     assert host.http.post("/mcp", json=message, headers=bearer(tokens)).json()["result"]["isError"]
+    assert "not allowed" in host.text(tokens, "call_read_only_tool", name="clear")
     assert done(host) == []
 
 

@@ -194,7 +194,8 @@ def test_a_user_connects_and_disconnects_by_keyboard_on_a_phone(phone, page, url
     page.goto(f"{url}/oauth/connections")
     type_in(page, "ada", "right")
     row = page.locator("section", has_text="W" * 80)
-    row.get_by_role("button", name="Disconnect").dispatch_event("click", {"detail": 2})  # Meant for the page before.
+    second_click = "it => it.dispatchEvent(new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true}))"
+    assert not row.get_by_role("button", name="Disconnect").evaluate(second_click)  # It was meant for the page before.
     assert (fits(page), "It cannot make changes" in row.inner_text(), phone.works(tokens)) == (True, True, True)
     with page.expect_navigation():
         row.get_by_role("button", name="Disconnect").press("Enter")

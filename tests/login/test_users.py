@@ -236,7 +236,7 @@ def test_the_apps_own_exception_for_a_wrong_password_shows_the_form_again(store,
     for status in ("400", "404"):
         assert "The user name or the password is wrong." in host.decide(page, username="ada", password=status).text
     for failure in ("503", "no number"):
-        assert "could not be checked" in host.decide(page, username="ada", password=failure).text
+        assert "could not check" in host.decide(page, username="ada", password=failure).text
 
 
 def test_the_apps_own_exception_for_no_session_leads_to_its_login(store, visit):

@@ -22,7 +22,7 @@ from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, TIMED_OUT
 from ..._protocol.secrets import hide_secrets
-from ..._schema.json_schema import all_nodes
+from ..._schema.json_schema import all_nodes, children
 from ..._storage.database import Database, Rows, Table
 from ..._storage.urls import open_database
 from ..telemetry.signals import trace_id_of
@@ -33,6 +33,7 @@ _COLUMNS = """server TEXT NOT NULL, time DOUBLE PRECISION NOT NULL, subject TEXT
 name TEXT, outcome TEXT NOT NULL, data TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL"""
 _INSERT = "INSERT INTO mcp_audit_1 VALUES (:server, :time, :subject, :tenant, :host, :name, :outcome, :data, :expires)"
 _INDEXES = {"time": "server, time", "subject": "server, subject, time", "name": "server, name, time"}
+_INDEXES["host"] = "server, subject, host, time"  # For the page of connected apps, which any user can reload.
 _STRANGER_LIFETIME = 24 * 3600  # Anyone can cause such entries, so in a full table they go first.
 _MAX_TEXT = 300
 _MAX_ARGUMENT_CHARS, _MAX_ARGUMENTS = 2000, 20
@@ -177,8 +178,8 @@ def _declared_secrets(call: Call) -> set[str]:
 
 
 def _is_password(field: Any) -> bool:
-    nodes = all_nodes(field) if isinstance(field, dict) and "properties" not in field else ()
-    return any(node.get("format") == "password" for node in nodes)
+    is_plain = isinstance(field, dict) and "properties" not in field
+    return is_plain and (field.get("format") == "password" or any(map(_is_password, children(field))))
 
 
 def _json(value: object) -> str:

@@ -22,7 +22,7 @@ from ..._fastapi.hooks import Hook
 from ..._log import logger
 from . import pages, redirects
 from .accounts import as_user, ask, reason_in, response_to
-from .grants import Authorization, owner_of
+from .grants import Authorization, owner_of, stored_user
 from .messages import OAuthError, Parameters, parse_parameters, read_form, required
 from .passwords import PasswordRefused, Passwords
 from .settings import Settings
@@ -182,9 +182,8 @@ class Browser:
             return None
 
     async def start_session(self, user: Identity, page: str) -> Response:
-        secret, partition = secrets.token_hex(32), {key: str(value) for key, value in user.partition.items()}
-        common: dict[str, Any] = {"id": digest(secret), "owner": owner_of(user), "expires": time.time() + _LIFETIME}
-        session = Session(**common, subject=user.subject, partition=partition, name=pages.name_of(user))
+        secret, expires = secrets.token_hex(32), time.time() + _LIFETIME
+        session = Session(id=digest(secret), expires=expires, name=pages.name_of(user), **stored_user(user))
         await self.settings.store.add(session)
         return self._with_cookie(redirect(page), "session", secret)
 
@@ -208,9 +207,8 @@ class Browser:
         except OAuthError as error:
             return login, error
         found = await ask(identify, visit.request, Identity(subject, scopes.unless_named, claims))
-        return login, as_user(identify, found, scopes) or OAuthError(
-            "access_denied", "This account has no access.", 403
-        )
+        user = as_user(identify, found, scopes)
+        return login, user or OAuthError("access_denied", "This account has no access.", 403)
 
     def _cookie(self, request: Request, kind: str) -> str:
         # Not `request.cookies`, which trims a name. A subdomain could get past the prefix with a no-break space.

@@ -111,19 +111,17 @@ class ConsentEndpoints:
 
     async def _decide(self, visit: Visit, asked: Authorization) -> Response | None:
         """None if the form must be shown again."""
-        decision, state, browser = visit.decision, visit.query.get("state"), self.browser
+        decision, state, browser, settings = visit.decision, visit.query.get("state"), self.browser, self.settings
         if decision == "switch" and browser.user is not None:
             return await browser.switch_account(visit)
         if decision not in ("allow", "switch"):
             denial = Answer(id=digest(visit.page), expires=time.time() + _ANSWER_LIFETIME)
-            earlier = not await self.settings.store.add(denial) and await self._answered(
-                visit, visit.page, asked, state
-            )
+            earlier = not await settings.store.add(denial) and await self._answered(visit, visit.page, asked, state)
             return earlier or redirect(self._response_url(asked.redirect_uri, state, _DENIED.fields))
         unticked = _unticked(visit.form, asked)
         declined = [scope for scope in asked.scopes if f"scope:{scope}" in unticked]
         scopes = [scope for scope in asked.scopes if scope not in declined]
-        if declined and not scopes and self.settings.scopes.default:
+        if declined and not scopes and settings.scopes.default:
             visit.error, visit.status = "Tick at least one permission besides making changes, or choose Deny.", 400
             return None
         allowed = asked.model_copy(update={"scopes": scopes, "read_only": "changes" in unticked})

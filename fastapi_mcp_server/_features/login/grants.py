@@ -151,16 +151,19 @@ def owner_of(user: Identity) -> str:
     return digest(json.dumps([user.subject, sorted((key, str(value)) for key, value in user.partition.items())]))
 
 
+def stored_user(user: Identity) -> dict[str, Any]:
+    partition = {key: str(value) for key, value in user.partition.items()}
+    return {"owner": owner_of(user), "subject": user.subject, "partition": partition}
+
+
 def new_record(authorization: Authorization, user: Identity, code: str) -> GrantRecord:
     """A grant of those of the allowed scopes that the user has."""
     return GrantRecord(
         **authorization.model_dump(exclude={"scopes"}),
         scopes=[scope for scope in authorization.scopes if scope in user.scopes],
         id=digest(code),
-        owner=owner_of(user),
         expires=time.time() + _CODE_LIFETIME,
-        subject=user.subject,
-        partition={key: str(value) for key, value in user.partition.items()},
+        **stored_user(user),
         claims=dict(user.claims),
         created=time.time(),
         refreshed=time.time(),
@@ -273,10 +276,8 @@ class Grants:
     async def _issue(
         self, grant_id: str, family: str, scopes: Collection[str], use: Callable[[GrantRecord, str], None]
     ) -> dict[str, Any]:
-        access, refresh = (
-            f"mcpa_{grant_id}_{secrets.token_hex(32)}",
-            f"mcpr_{grant_id}_{family}_{secrets.token_hex(32)}",
-        )
+        access = f"mcpa_{grant_id}_{secrets.token_hex(32)}"
+        refresh = f"mcpr_{grant_id}_{family}_{secrets.token_hex(32)}"
         now, lifetimes = time.time(), self._lifetimes
 
         def add_tokens(record: GrantRecord) -> None:

@@ -49,18 +49,13 @@ class Upstream:
         if isinstance(scopes, str) or "openid" not in scopes:
             raise ValueError('scopes= takes a list that has "openid".')
         discovery = f"{str(issuer).rstrip('/')}/.well-known/openid-configuration"
-        issuer = _ENTRA_FOR_ALL_TENANTS.sub("{tenantid}", issuer) if isinstance(issuer, str) else issuer
+        issuer = _ENTRA_FOR_ALL_TENANTS.sub("{tenantid}", str(issuer))
         self._set_up(issuer, client_id, client_secret, identify, scopes, server_metadata_url=discovery)
         self._user_url: str | None = None
 
     @classmethod
     def github(
-        cls,
-        *,
-        client_id: str,
-        client_secret: str,
-        identify: Callable[..., Any],
-        url: str = "https://github.com",
+        cls, *, client_id: str, client_secret: str, identify: Callable[..., Any], url: str = "https://github.com"
     ) -> Self:
         """GitHub, which has OAuth but no OpenID Connect. `sub` is the account's number, and the claims are its profile.
 
@@ -80,11 +75,7 @@ class Upstream:
         self, issuer: str, client_id: str, secret: str, identify: Callable[..., Any], scopes: Sequence[str], **more: str
     ) -> None:
         authlib = import_extra("authlib.integrations.starlette_client", "login", "Upstream")
-        if (
-            not isinstance(issuer, str)
-            or not redirects.is_safe(issuer.replace("{tenantid}", "t"))
-            or issuer[:4] != "http"
-        ):
+        if not (issuer.startswith("http") and redirects.is_safe(issuer.replace("{tenantid}", "t"))):
             raise ValueError(f"The upstream provider {issuer!r} must be an https URL, or http on localhost.")
         if not (client_id and secret):
             raise ValueError("Upstream needs a client_id and a client_secret that are not empty.")
@@ -141,9 +132,8 @@ class Upstream:
         if "client_secret_post" in methods and "client_secret_basic" not in methods:
             self._client.client_kwargs["token_endpoint_auth_method"] = "client_secret_post"
         token = await self._exchange(callback, answer, kept)
-        if not (
-            verified := await self._client.parse_id_token(token, kept["nonce"], {"iss": {"validate": self._is_own}})
-        ):
+        verified = await self._client.parse_id_token(token, kept["nonce"], {"iss": {"validate": self._is_own}})
+        if not verified:
             raise ValueError("it sent no ID token")
         profile = {}
         if "userinfo_endpoint" in metadata:  # Many providers put the email address and the name only there.

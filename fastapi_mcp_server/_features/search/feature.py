@@ -111,6 +111,7 @@ class ToolSearch(Feature):
             raise ToolError(await self._unknown(call, name))
         if tool in self._callers:
             raise ToolError(f"{outer.name} cannot call {name}. Pass the name of a tool from search_tools.")
+        access.require_changes(call, tool)
         needed = 0 if tool.read_only else 2 if tool.destructive else 1
         if needed > self._callers.index(outer):
             what = "marked as destructive" if needed == 2 else "not marked as read-only"
