@@ -188,6 +188,13 @@ def test_an_operations_own_server(service, own, servers, path):
             assert service.seen[0].url == path
 
 
+def test_a_server_with_no_host_is_not_offered_as_a_cure(service):
+    assert (
+        "its server must begin with"
+        in exposed(document(servers=[{"url": "https://"}]), service.url).left_out["POST /a"]
+    )
+
+
 def test_only_credentials_need_another_origin_to_be_named():
     source = document(servers=[{"url": "https://up.example"}], root={"servers": [{"url": "https://api.example"}]})
     options = [{}, {"credentials": lambda: "k"}, {"credentials": lambda: "k", "servers": ["https://up.example"]}]

@@ -52,6 +52,6 @@ class Servers:
             for start in sorted(moves, key=len, reverse=True):
                 if f"{url}/".startswith(f"{start}/") and not re.search(r"//|\.\.", rest := url.removeprefix(start)):
                     return check_url(moves[start] + rest, "its server")
-        if self._is_free and fetched_from is None:
+        if (self._is_free and fetched_from is None) or "//" not in own[0]:
             return check_url(own[0], "its server")
         raise ValueError(f"it is on another server. To send requests and credentials there, pass servers=[{own[0]!r}]")
