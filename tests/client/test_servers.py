@@ -53,7 +53,7 @@ async def test_the_helpdesk(connect, mode, tmp_path):
         assert [report[0] for report in reports] == list(range(1, len(moved.structured_content["result"]) + 1))
         assert await soon(updates.get()) == "tickets://1"
 
-        [link] = (await client.call_tool("export_tickets")).content
+        link = (await client.call_tool("export_tickets")).content[0]
         assert "Printer" in (await client.read_resource(link.uri)).contents[0].text
         assert not (await client.call_tool("delete_ticket", {"ticket_id": 1})).is_error
         with pytest.raises(McpProtocolError) as caught:
