@@ -1,14 +1,18 @@
-"""For generated models, the tool gets what the form shows, or the page says why not. PAGE_SEEDS=500 tries more."""
+"""For generated models, the tool gets what the form shows, or the page says why not.
+
+To try more, set PAGE_SEEDS=200 and pass --timeout=0.
+"""
 
 import datetime
 import os
 import random
+import uuid
 from collections.abc import Callable
 from typing import Annotated, Literal, NamedTuple, Union
 
 from fastapi import FastAPI
 from playwright.sync_api import expect
-from pydantic import Base64Bytes, BaseModel, Field, create_model
+from pydantic import AnyUrl, Base64Bytes, BaseModel, Field, create_model
 
 from fastapi_mcp_server import McpRouter
 from tests.support.servers import serve_in_thread
@@ -143,6 +147,20 @@ def any_kind(rng, depth):
     return rng.choice([*SCALARS, *OTHERS, choices, *([rows, model, union, union] if depth < 2 else [])])(rng, depth)
 
 
+def texts_that_two_types_take():
+    """Too rare among the generated cases."""
+    for other in (datetime.date(2026, 1, 31), datetime.time(9, 30), uuid.UUID(int=1), AnyUrl("https://a.example/")):
+        for values in ([other, str(other)], [str(other), other]):
+            annotation = Union[tuple(Annotated[type(value), place] for place, value in enumerate(values))]  # noqa: UP007
+            yield annotation, [(["variant", at, ["type", str(other)]], value) for at, value in enumerate(values)]
+
+
+def generated():
+    for rng in map(random.Random, SEEDS):
+        kind = rng.choice([union, union, union, model, rows])(rng, 0)
+        yield kind.annotation, [kind.sample() for _ in range(ENTRIES)]
+
+
 def described(value):
     """With the class of each part, because 2 == 2.0."""
     if isinstance(value, BaseModel):
@@ -152,16 +170,14 @@ def described(value):
 
 def test_the_tool_gets_what_the_form_shows_or_the_page_says_why_not(page):
     app, mcp, received, cases = FastAPI(), McpRouter(tool_search=False), [], {}
-    for seed in SEEDS:
-        rng = random.Random(seed)
-        kind = rng.choice([union, union, union, model, rows])(rng, 0)
+    for seed, (annotation, samples) in enumerate([*generated(), *texts_that_two_types_take()]):
 
-        def tool(value: kind.annotation, other: int = 0) -> None:  # A lone model would be spread out.
+        def tool(value: annotation, other: int = 0) -> None:  # A lone model would be spread out.
             received.append(described(value))
 
-        for entry in range(ENTRIES):
+        for entry, sample in enumerate(samples):
             mcp.add_tool(tool, name=f"t{seed}_{entry}")
-            cases[f"t{seed}_{entry}"] = kind.sample()
+            cases[f"t{seed}_{entry}"] = sample
     app.include_router(mcp)
     wrong, delivered = [], 0
     with serve_in_thread(app) as url:

@@ -5,16 +5,17 @@ import { asText, isNumber, isObject, same } from "./json.js";
 import { choicesOf, resolve, variantsOf } from "./schema.js";
 
 // How closely a value fits a type: by conversion, as "12" fits an integer; as its JSON form; or as that very type.
+// Pydantic counts a `str` from JSON as encoded, so of `date | str` the first wins.
 const [CONVERTED, ENCODED, EXACT] = [1, 2, 3];
 const BOOLEAN_WORDS = /^(0|1|[01]\.0+|t|f|y|n|on|off|yes|no|true|false)$/i;
-// For each format, its usual form, and the other texts that Pydantic may convert to it.
+// For each format: its usual form, the other texts that Pydantic may convert to it, and how closely the first fits.
 const FORMATS = {
   date: [/^\d{4}-\d\d-\d\d$/, /^-?[\d.]+$|^\d{4}-\d\d-\d\d.00:00/],
   "date-time": [/^\d{4}-\d\d-\d\d.\d\d:\d\d/, /^-?[\d.]+$|^\d{4}-\d\d-\d\d$/],
   time: [/^\d\d:\d\d/, /^[\d.]+$/],
   duration: [/^[+-]?P/, /^[+-]?\d/],
-  uuid: [/^[\da-f-]{32,36}$/i, /^(urn:|\{)/],
-  uri: [/^[a-z][\w+.-]*:/i, /^\s/],
+  uuid: [/^[\da-f-]{32,36}$/i, /^(urn:|\{)/, EXACT],
+  uri: [/^[a-z][\w+.-]*:/i, /^\s/, CONVERTED],
   email: [/@/, /@/],
 };
 
@@ -101,10 +102,10 @@ function scalarLevel(schema, value) {
   if (schema.type === "boolean") return typeof value === "boolean" ? EXACT : BOOLEAN_WORDS.test(text) && CONVERTED;
   if (schema.type === "string") {
     const format = String(schema.format).replace(/^uuid\d$/, "uuid");
-    const [usual, other] = Object.hasOwn(FORMATS, format) ? FORMATS[format] : [];
-    if (usual) return typeof value === "string" && usual.test(value) ? ENCODED : other.test(text) && CONVERTED;
+    const [usual, other, level = ENCODED] = Object.hasOwn(FORMATS, format) ? FORMATS[format] : [];
+    if (usual) return typeof value === "string" && usual.test(value) ? level : other.test(text) && CONVERTED;
     if (typeof value !== "string" || !isWithin([...value].length, schema.minLength, schema.maxLength)) return false;
-    return matches(schema.pattern, value) && (schema.format ? ENCODED : EXACT);
+    return matches(schema.pattern, value) && ENCODED;
   }
   const number = toNumber(value);
   if (Number.isNaN(number) || !isWithin(number, schema.minimum, schema.maximum)) return false;
