@@ -47,7 +47,7 @@ def test_backend_alone_stores_logins_tasks_and_a_tasks_large_result_and_alembic_
         limits = Limits(kept_result_lifetime=1e-6)
         settings = {"name": "one", "backend": url, "secret_key": KEY, "max_result_chars": 1000, "limits": limits}
         app = build(None, router=settings)
-        app.state.mcp.add_tool(lambda: "a" * 5000, name="job", task=True, rate_limit=RateLimit(9))
+        app.state.mcp.add_tool(lambda: "a" * 5000, name="job", read_only=True, task=True, rate_limit=RateLimit(9))
         return app
 
     with TestClient(app := new_app(), base_url=ORIGIN, follow_redirects=False) as browser:
@@ -66,7 +66,7 @@ def test_backend_alone_stores_logins_tasks_and_a_tasks_large_result_and_alembic_
 def test_tasks_and_logins_ask_for_a_database(backend):
     line = re.escape('backend="sqlite:///mcp.db"')
     mcp = McpRouter(name="x", backend=backend)
-    mcp.add_tool(lambda: None, name="job", task=True)
+    mcp.add_tool(lambda: None, name="job", read_only=True, task=True)
     with pytest.raises(ValueError, match=line), TestClient(app_of(mcp)):
         pass
     with pytest.raises(ValueError, match=line):

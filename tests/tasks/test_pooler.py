@@ -25,7 +25,7 @@ def test_one_pooled_url_serves_logins_tasks_and_the_backend(postgres):
         direct = pooler.new_database()
         url = direct.replace("postgresql:", "postgresql+asyncpg:").replace("@", f"@127.0.0.1:{free_port()},")
         app = build(None, router={"name": "pooled", "secret_key": KEY, "backend": url})
-        app.state.mcp.add_tool(lambda: "done", name="job", task=True, rate_limit=RateLimit(100))
+        app.state.mcp.add_tool(lambda: "done", name="job", read_only=True, task=True, rate_limit=RateLimit(100))
         with TestClient(app, base_url=ORIGIN, follow_redirects=False) as browser:
             host = Host(browser)
             with task_client(app, headers=bearer(host.exchange(host.code()).json())) as client:
@@ -53,7 +53,7 @@ def test_tasks_can_join_the_sqlite_file_of_the_login_store(sqlite_url):
         host = Host(browser)
         headers = bearer(host.exchange(host.code()).json())
     app = build(sqlite_url, router={"tasks": sqlite_url})
-    app.state.mcp.add_tool(lambda: "done", name="job", task=True)
+    app.state.mcp.add_tool(lambda: "done", name="job", read_only=True, task=True)
     with task_client(app, headers=headers) as client:
         assert text(until(client, start(client, "job"))) == "done"
 

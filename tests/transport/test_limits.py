@@ -178,9 +178,10 @@ async def test_a_full_queue_for_def_dependencies_refuses_neither_a_cancel_nor_a_
 
     def guard(slow: Annotated[bool, Header()] = False):
         assert not slow or release.wait(WAIT)
+        return "ada"
 
     limits = Limits(max_running_calls=2, max_waiting_calls=1)
-    mcp, app = McpRouter(limits=limits, dependencies=[Depends(guard)], subscriptions=True), FastAPI()
+    mcp, app = McpRouter(limits=limits, auth=guard, subscriptions=True), FastAPI()
     mcp.on_call_start(lambda context: arrived.set() if context.method == "notifications/cancelled" else None)
     app.include_router(mcp)
     anyio.to_thread.current_default_thread_limiter().total_tokens = 5
