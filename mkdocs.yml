@@ -43,7 +43,6 @@ nav:
       - Localization: localization.md
   - Use other servers:
       - One endpoint for many servers: gateway.md
-      - OpenAPI services as tools: openapi.md
       - Client: client.md
   - Look up:
       - Moving from another package: moving.md
@@ -51,7 +50,6 @@ nav:
       - Command line: command-line.md
       - Limits: limits.md
       - Protocol: protocol.md
-      - Stored formats: formats.md
       - Performance: performance.md
 
 markdown_extensions:

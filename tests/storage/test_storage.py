@@ -128,7 +128,7 @@ async def test_postgres_tables_stay_bounded_and_lose_what_has_expired(database):
 
 async def test_a_role_that_is_given_the_documented_tables_needs_no_right_to_create(database, name):
     owner, guest = PostgresBackend(database), PostgresBackend(database.replace("postgres:", f"r{name}:"))
-    sql(database, re.search("```sql(.*?)```", (ROOT / "docs" / "formats.md").read_text("utf-8"), re.DOTALL)[1])
+    sql(database, re.search("```sql(.*?)```", (ROOT / "docs" / "backends.md").read_text("utf-8"), re.DOTALL)[1])
     sql(database, f"CREATE ROLE r{name} LOGIN PASSWORD '{PASSWORD}'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")
     sql(database, f"GRANT USAGE ON SCHEMA fastapi_mcp_server TO r{name}")
     sql(database, f"GRANT SELECT, INSERT, UPDATE, DELETE ON mcp1_records, mcp1_buckets TO r{name}")
