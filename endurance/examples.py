@@ -58,6 +58,7 @@ class Use:
 _USES = {
     "agent_skills": Use("skill://refunds/SKILL.md", None, "name: refunds", "read_resource"),
     "apps": Use("ui://dice/die", None, "<title>Die", "read_resource"),
+    "audit": Use("refund", {"order_id": 7}, "refunded"),
     "backends": Use("export", {}, "Exported."),
     "client": Use("brew", {"tea": "assam"}, "2 cups of assam"),
     "context": Use("about_you", {}, "You speak MCP 202"),

@@ -11,10 +11,22 @@ import sys
 import pytest
 from fastapi.testclient import TestClient
 
-from docs.examples import context, errors, groups, limits, progress, prompts, protocol, resources, tools, transactions
+from docs.examples import (
+    audit,
+    context,
+    errors,
+    groups,
+    limits,
+    progress,
+    prompts,
+    protocol,
+    resources,
+    tools,
+    transactions,
+)
 from examples import minimal
 from fastapi_mcp_server import Limits
-from fastapi_mcp_server.testing import McpTestClient
+from fastapi_mcp_server.testing import AsyncMcpTestClient, McpTestClient
 from tests.support.servers import ROOT
 
 
@@ -143,6 +155,14 @@ def test_each_exception_becomes_its_error(era, caplog):
     assert advice == "It may have taken effect, so check before you call it again."
     reference = re.fullmatch(r"Internal error \(reference (\w+)\)\.", crash)[1]
     assert [record.name for record in caplog.records if reference in record.getMessage()] == ["fastapi_mcp_server"]
+
+
+@pytest.mark.anyio
+async def test_a_refund_is_in_the_audit_log(capsys):
+    async with AsyncMcpTestClient(audit.app) as client:
+        await client.call_tool("refund", {"order_id": 7})
+        await audit.print_latest_calls()
+    assert capsys.readouterr().out.endswith("ok {'order_id': 7}\n")
 
 
 def test_the_protocol_settings_apply():
