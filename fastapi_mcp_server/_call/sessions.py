@@ -184,5 +184,11 @@ async def end_session(call: Call) -> None:
     """Serve `DELETE`: refuse the session's later requests, and cancel those that are running."""
     if call.message.session is None:
         raise Rejection(400, INVALID_REQUEST, "DELETE ends a session, and needs its Mcp-Session-Id.")
-    await call.server.bus.write(session_key(call), _ENDED, "1", call.limits.session_lifetime)
+    try:
+        await call.server.bus.write(session_key(call), _ENDED, "1", call.limits.session_lifetime)
+    except Rejection as error:
+        if call.server.bus.has_backend:
+            raise
+        # The disk is read-only. Clients take a 405 to mean that sessions never end here, and close without an error.
+        raise Rejection(405, INVALID_REQUEST, error.message, headers={"allow": "POST"}) from None
     await call.server.bus.publish(_stop_address(call), {"end": True, "from": session_key(call)})

@@ -73,6 +73,12 @@ class Bus:
         """`database`, unless that is the state file, which a container loses. With None, raise `NEEDS_DATABASE`."""
         return self.database if self.has_backend else None
 
+    def keep_task_records_in(self, database: Database) -> None:
+        own: object = self._store.backend if self.has_backend else None
+        if not isinstance(own, SqlBackend) or own._database.identity != database.identity:
+            own = SqlBackend(database)  # Never in the backend's table, which may have another `max_entries`.
+        self.task_records = own
+
     @property
     def worker(self) -> str:
         """An id that is unique to this process, even after a fork."""
@@ -92,16 +98,17 @@ class Bus:
 
     async def introduce(self) -> str:
         """Record that this worker uses the store, and return its id to put in ids that clients bring back."""
-        if self._is_local:
+        if self.is_local:
             await self.write(f"worker:{self.worker}", "seen", "1", _WORKER_TTL)
         return self.worker
 
     async def is_foreign(self, worker: str) -> bool:
         """Whether an id from `introduce` was made with another store than this one."""
-        return self._is_local and not await self.read(f"worker:{worker}")
+        return self.is_local and not await self.read(f"worker:{worker}")
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
+        """Whether only this machine has the store."""
         return not self.has_backend or self._store.file is not None
 
     def listen(self, address: str, listener: Listener) -> None:

@@ -43,6 +43,8 @@ class Table:
     """The column with the Unix time after which a row may be deleted. Queries must still leave such rows out."""
     max_rows: int | None = None
     """Beyond this many, the rows nearest to their expiry are deleted."""
+    short_lived: float | None = None
+    """A fifth of `max_rows` is kept for rows that expire within this many seconds, or a full table would hold none."""
     clock: str = ":now"
     """The SQL for the time that `expires` is compared with."""
     durable: bool = True
@@ -100,12 +102,19 @@ class Database(ABC):
         """Delete a batch of expired and surplus rows. Writes call this, so a table needs no background job."""
         writes = _SWEEP_WRITES if table.max_rows is None else min(_SWEEP_WRITES, table.max_rows // 10)
         self._sweeps[table.name] = time.time() + _SWEEP_INTERVAL, writes
-        limit = table.clock
-        if table.max_rows is not None:
-            surplus = f"SELECT {table.expires} FROM {table.name} ORDER BY 1 DESC LIMIT 1 OFFSET {table.max_rows}"
-            limit = f"greatest({limit}, coalesce(({surplus}), 0))"
-        rows = f"{table.name} WHERE {table.expires} <= (SELECT {limit}) LIMIT {_SWEEP_ROWS}"
-        await self._execute(table, self._delete_some.format(table=table.name, rows=rows), {}, None)
+        expires, now = table.expires, table.clock
+
+        def beyond(count: int) -> str:
+            return f"{expires} <= (SELECT {expires} FROM {table.name} ORDER BY 1 DESC LIMIT 1 OFFSET {count})"
+
+        tests = [f"{expires} <= (SELECT {now})"]
+        if table.max_rows and table.short_lived:
+            tests.append(f"{expires} > (SELECT {now} + {table.short_lived}) AND {beyond(table.max_rows * 4 // 5)}")
+        if table.max_rows:
+            tests.append(beyond(table.max_rows))
+        rows = (f"{table.name} WHERE {test} LIMIT {_SWEEP_ROWS}" for test in tests)
+        statements = (self._delete_some.format(table=table.name, rows=each) for each in rows)
+        await self._execute(table, ";".join(statements), {}, None)
 
     def check(self, table: Table) -> None:  # noqa: B027
         """At start-up, raise `RuntimeError` if the table can never be used here. An outage raises nothing."""

@@ -111,6 +111,8 @@ class Postgres(Database):
         # The view serves the workers of an earlier release during a rolling upgrade. Alembic ignores views.
         rights = "WITH (security_invoker)" if connection.info.server_version >= 150000 else ""
         move = [f"ALTER TABLE {home}.{name} SET SCHEMA {own}", f"CREATE VIEW {home}.{name} {rights} AS TABLE {name}"]
+        if name == "mcp_task_format":  # At start-up 0.2.0 finds no such table, and writes its version again.
+            move.append(f"CREATE RULE unchanged AS ON INSERT TO {home}.{name} DO INSTEAD NOTHING")
 
         async def change(schema: str, *statements: str) -> None:
             with suppress(errors.DuplicateTable):  # Another worker was first.

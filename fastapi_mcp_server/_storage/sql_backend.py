@@ -10,6 +10,7 @@ from .database import Database, Table
 MAX_ENTRIES = 100_000
 MESSAGE_TTL = 60
 POLL_BATCH = 32
+_SHORT_LIVED = 2 * 3600  # Confirmations, keys and kept results. Sessions and the results of tasks last a day.
 
 _RECORD = "key bytea PRIMARY KEY, fields jsonb NOT NULL, expires float8 NOT NULL"
 _BUCKET = """key bytea PRIMARY KEY, tokens float8 NOT NULL, counted float8 NOT NULL, wait float8 NOT NULL,
@@ -49,7 +50,7 @@ class SqlBackend:
             raise ValueError("max_entries must be at least 1.")
         self._database = database
         now, patch = database.clock, database.json_patch.format
-        self._records = Table("mcp1_records", _RECORD, max_rows=max_entries, clock=now)
+        self._records = Table("mcp1_records", _RECORD, max_rows=max_entries, short_lived=_SHORT_LIVED, clock=now)
         self._buckets = Table("mcp1_buckets", _BUCKET, max_rows=max_entries, clock=now, durable=False)
         self._read, self._write, self._remove, self._take = (
             statement.format(now=now, merged=patch("stored.fields", ":fields"))

@@ -15,6 +15,7 @@ from fastapi.testclient import TestClient
 
 from fastapi_mcp_server import Limits, McpRouter, RateLimit
 from fastapi_mcp_server._storage.database import Table
+from fastapi_mcp_server._storage.sql_backend import SqlBackend
 from fastapi_mcp_server._storage.urls import open_database
 from fastapi_mcp_server.auth import AuthorizationServer
 from fastapi_mcp_server.backends import MemoryBackend, PostgresBackend, include_name
@@ -113,6 +114,31 @@ async def test_a_transaction_is_whole_fails_alone_and_old_rows_go(url):
     await database.sweep(NOTES)
     assert await database.run(NOTES, "SELECT id FROM mcp_notes_1", {}) == [("kept",)]
     await database.close()
+
+
+@pytest.mark.anyio
+async def test_a_table_full_of_ended_sessions_still_holds_a_confirmation(url):
+    backend = SqlBackend(open_database(url, "test"), max_entries=10)
+    for number in range(30):
+        await backend.write(f"session {number}", "ended", "1", 86_400)
+        if number == 20:
+            await backend.write("confirmation", "offered", "1", 600)
+    assert await backend.read("confirmation") == {"offered": "1"}
+    assert [bool(await backend.read(f"session {number}")) for number in (15, 25)] == [False, True]
+    await backend.close()
+
+
+def test_a_tasks_large_result_keeps_to_the_bound_of_the_backend(postgres):
+    url = postgres.new_database()
+    mcp = McpRouter(name="x", backend=PostgresBackend(url, max_entries=200_000), secret_key=KEY, max_result_chars=1000)
+    mcp.add_tool(lambda: "a" * 5000, name="job", task=True)
+    fill = "INSERT INTO mcp1_records SELECT int4send(n), '{}', extract(epoch FROM now()) + 600 + n * 1e-3"
+    with task_client(app_of(mcp)) as client, psycopg.connect(url, autocommit=True) as connection:
+        client.call_tool("read_result", {"result_id": "none"})  # So that the table exists.
+        connection.execute("SET search_path = fastapi_mcp_server")
+        connection.execute(f"{fill} FROM generate_series(1, 100100) AS n")
+        until(client, start(client, "job"))
+        assert connection.execute("SELECT count(*) FROM mcp1_records").fetchone()[0] > 100_100
 
 
 @pytest.mark.anyio

@@ -82,6 +82,8 @@ def test_where_no_file_can_be_made_plain_calls_work_and_the_rest_names_the_setti
     with serve_in_thread(new_app()) as url:
         assert said(call(url, "plain")) == "done"
         assert ["backend=" in said(call(url, name)) for name in ("limited", "pay")] == [True, True]
+        with httpx2.Client(base_url=url, trust_env=False) as http:
+            assert http.delete("/mcp", headers=legacy_session(http)).status_code == 405
 
 
 @pytest.mark.parametrize("key", ["", "a key that both machines have: 0123456789"])

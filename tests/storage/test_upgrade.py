@@ -15,6 +15,7 @@ from tests.support.tasks import task_client, text, until
 
 DUMP = Path(__file__).with_name("postgres_0_2_0.sql").read_text("utf-8")
 HELD = json.loads(DUMP.splitlines()[1].removeprefix("--"))
+YES = {"action": "accept", "content": {"confirm": True}}
 IN_PUBLIC = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
 
 
@@ -39,8 +40,16 @@ def test_all_that_it_stored_opens(saved):
         assert results == ["old quick", "old Ada", "old slow", "new quick"]
         assert client.call_tool("limited").status_code == 429
         assert "That call completed" in client.request("tools/call", HELD["used"]).text
-        assert client.request("tools/call", HELD["unused"]).text == "paid"
+        asked = client.request("tools/call", HELD["unused"]).result  # The form's label has changed since.
+        answers = dict.fromkeys(asked["inputRequests"], YES)
+        again = {**HELD["unused"], "requestState": asked["requestState"], "inputResponses": answers}
+        assert client.request("tools/call", again).text == "paid"
         assert client.call_tool("read_result", {"result_id": HELD["kept"]}).structured["total"] == 1001
+
+
+def test_a_new_sqlite_file_cannot_know_whether_its_confirmations_were_used(tmp_path):
+    with task_client(build(None, f"sqlite:///{tmp_path}/mcp.db")) as client:
+        assert "Nothing was run" in client.request("tools/call", HELD["used"]).text
 
 
 @pytest.mark.anyio
@@ -49,6 +58,7 @@ async def test_every_table_moves_at_once_and_older_workers_still_find_it(saved):
     assert await asyncio.gather(*(backend.read("key") for backend in backends)) == [{}] * 4
     assert sql(saved, IN_PUBLIC) == []
     assert sql(saved, "UPDATE mcp_tasks SET beats = 9 RETURNING beats") == [(9,)] * 4
+    assert sql(saved, "INSERT INTO mcp_task_format VALUES (1)") is None  # What one of them does as it starts.
     for backend in backends:
         await backend.close()
 

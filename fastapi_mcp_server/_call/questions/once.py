@@ -49,8 +49,8 @@ async def claim(call: Call, questions: QuestionState) -> None:
         return
     bus, key = call.server.bus, f"once:{questions.once_id}"
     record = await bus.read(key)
-    # Release 0.2.0 put a dot in its ids, and recorded no offer. Only a backend knows whether those were used.
-    if _OFFERED not in record and not (bus.has_backend and "." in questions.once_id):
+    # Release 0.2.0 put a dot in its ids, and recorded no offer. Only Redis or PostgreSQL knows if those were used.
+    if _OFFERED not in record and (bus.is_local or "." not in questions.once_id):
         logger.warning(_FOREIGN)
         raise ToolError(f"Nothing was run. {_FOREIGN} {_CHECK}")
     state = record.get(_FIELD, "0")

@@ -28,7 +28,6 @@ from ..._protocol.jsonrpc import Result, optional, required
 from ..._protocol.param_headers import check_header
 from ..._protocol.versions import STATELESS
 from ..._storage.bus import NEEDS_DATABASE
-from ..._storage.sql_backend import SqlBackend
 from ..subscriptions.feature import Subscriptions
 from ..telemetry.signals import current_carrier
 from .durable import DurableTaskManager
@@ -42,6 +41,7 @@ IDENTIFIER = TASKS.removeprefix("extensions.")
 _ID = re.compile(r"[0-9a-f]{32}")
 _CANCEL_WAIT = 1.0  # Long enough that the next `tasks/get` usually shows the task as canceled.
 _CANCEL_POLL = 0.05
+_ONE_MACHINE = " Or another machine has it: machines share tasks only if backend= or tasks= names PostgreSQL."
 
 
 class Tasks(Feature):
@@ -68,7 +68,7 @@ class Tasks(Feature):
             database = self.manager._database = self.manager._database or server.bus.lasting_database
             if database is None:
                 raise ValueError(NEEDS_DATABASE.format(what="Tasks", setting="tasks="))
-            server.bus.task_records = SqlBackend(database)
+            server.bus.keep_task_records_in(database)
         self._file = database.file if database else None
         has_key = not (isinstance(server.settings.protector, KeyRing) and server.settings.protector._is_random)
         if database and self._file is None and not (has_key and name):
@@ -183,7 +183,7 @@ class Tasks(Feature):
         check_header(call.message.headers, b"mcp-name", task_id, required=True)
         task = await self._find_own_task(call, task_id)
         if task is None:
-            raise McpError(INVALID_PARAMS, "Unknown task. It may have expired.")
+            raise McpError(INVALID_PARAMS, f"Unknown task. It may have expired.{_ONE_MACHINE if self._file else ''}")
         return task
 
     async def _get(self, call: Call) -> Result:
