@@ -65,7 +65,7 @@ class Subject:
 
 
 @contextmanager
-def start(limits: dict[str, float], faults: bool, **settings: float) -> Iterator[Subject]:
+def start(limits: dict[str, float], faults: bool, **settings: Any) -> Iterator[Subject]:
     environment = {"ENDURANCE_SETTINGS": json.dumps({"limits": limits, "faults": faults, **settings})}
     options = ["--timeout-keep-alive", "600", "--timeout-graceful-shutdown", "2"]
     with serve_in_process("endurance.subject:app", *options, env=environment) as process:

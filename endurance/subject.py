@@ -219,11 +219,11 @@ async def prompt(signature: Signature) -> str:
 
 @asynccontextmanager
 async def open_stores(app: FastAPI) -> AsyncIterator[None]:
-    """A router's state file keeps one task, one thread and a few files open, which belong in the baseline."""
+    """A router's store keeps a few tasks, threads, files and connections open, which belong in the baseline."""
     for bus in (router._server.bus for router in routers):
         await bus.connected()
         await bus.publish("opened")
-        await bus.read("opened")
+        await asyncio.gather(*(bus.read("opened") for _ in range(50)))
         await asyncio.sleep(0.1)  # Until its listener has read the file.
     yield
 
@@ -231,7 +231,9 @@ async def open_stores(app: FastAPI) -> AsyncIterator[None]:
 app = FastAPI(openapi_url=None, lifespan=open_stores)
 routers = []
 for auth in (header_auth, borrowing_auth, holding_auth, limited_auth, gated_auth):
-    mcp = McpRouter(path=f"/{auth.__name__}", auth=auth, subscriptions=True, limits=Limits(**SETTINGS["limits"]))
+    store = {"name": "soak", "backend": SETTINGS["backend"]} if auth is header_auth and SETTINGS.get("backend") else {}
+    limits = Limits(**SETTINGS["limits"])
+    mcp = McpRouter(path=f"/{auth.__name__}", auth=auth, subscriptions=True, limits=limits, **store)
     mcp.include(handlers)
     app.include_router(mcp)
     routers.append(mcp)

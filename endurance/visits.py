@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
-from .wire import HANDSHAKE, Caller, Message, Response, text_of
+from .wire import HANDSHAKE, Caller, Connection, Message, Response, text_of
 
 ANSWER_TIMEOUT = 2
 WRITE_TIMEOUT = 0.5
@@ -121,6 +121,7 @@ async def answer(caller: Caller) -> None:
         [(key, asked)] = reply["result"]["inputRequests"].items()
         own(caller, asked)
         again = {**params, "requestState": reply["result"]["requestState"], "inputResponses": {key: accepted}}
+        caller.main, caller.side = caller.side, caller.main  # To the other worker, if there is one.
         await signed(caller, await caller.request("tools/call", again))
 
 
@@ -158,8 +159,10 @@ async def read_slowly(caller: Caller) -> str | None:
 async def stall(caller: Caller) -> None:
     """Reads nothing until the handler has ended, which only the write timeout can bring about."""
     response = await caller.call("flood", **{**_FLOOD, "steps": 3 * _FLOOD["steps"]})
-    while await caller.side.ask(f"/flooding?signature={caller.signature}"):  # noqa: ASYNC110
+    same_worker = Connection(caller.main.port)
+    while await same_worker.ask(f"/flooding?signature={caller.signature}"):  # noqa: ASYNC110
         await asyncio.sleep(WRITE_TIMEOUT / 2)
+    same_worker.hang_up()
     with suppress(asyncio.IncompleteReadError, ConnectionError):
         async for message in response.messages():
             expect("result" not in own(caller, message), "a reader that stalled was not dropped")

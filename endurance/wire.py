@@ -45,12 +45,12 @@ class Connection:
     """Opens when it is first used, and again after `hang_up`."""
 
     def __init__(self, port: int) -> None:
-        self._port = port
+        self.port = port
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def write(self, method: str, path: str, headers: dict[str, str], body: bytes, cut: int = 0) -> None:
         if self._streams is None:
-            self._streams = await asyncio.open_connection("127.0.0.1", self._port)
+            self._streams = await asyncio.open_connection("127.0.0.1", self.port)
             self._streams[1].get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, _RECEIVE_BUFFER)
         lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
         head = f"{method} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-length: {len(body)}\r\n{lines}\r\n"
@@ -76,9 +76,9 @@ class Connection:
 class Caller:
     """Every caller numbers its requests from 1, so the ids of different callers collide."""
 
-    def __init__(self, port: int, path: str, name: str, version: str, sent: Counter[str]) -> None:
+    def __init__(self, port: int, path: str, name: str, version: str, sent: Counter[str], side_port: int = 0) -> None:
         self.name, self.version, self.id = name, version, 0
-        self.main, self.side = Connection(port), Connection(port)
+        self.main, self.side = Connection(port), Connection(side_port or port)
         self._path, self._sent, self._ids = path, sent, itertools.count(1)
         self.headers = {
             "authorization": f"Bearer {name}",
