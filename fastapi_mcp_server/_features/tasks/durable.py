@@ -67,14 +67,14 @@ class DurableTaskManager:
                 stack.push_async_callback(asyncio.to_thread, worker.stop)
             yield
 
-    def _wake(self) -> None:
+    def _notify(self, record: TaskRecord) -> None:
         for worker in self._workers:
-            worker.wake.set()
+            worker.notify(record)
 
     async def create(self, record: TaskRecord, max_per_caller: int, max_in_queue: int, /) -> bool:
         """See `TaskManager`."""
         created = await self._table.create(record, max_per_caller, max_in_queue)
-        self._wake()
+        self._notify(record)
         return created
 
     async def load(self, task_id: str, /) -> TaskRecord | None:
@@ -85,5 +85,5 @@ class DurableTaskManager:
         """See `TaskManager`."""
         replaced, has_new_job = await self._table.replace(record)
         if has_new_job:
-            self._wake()
+            self._notify(record)
         return replaced

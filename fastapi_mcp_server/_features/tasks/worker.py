@@ -26,11 +26,13 @@ from dbos import DBOS, WorkflowSerializationFormat
 from ..._log import logger
 from ..._storage.outages import describe, succeeds
 from . import engine
+from .protocol import TaskRecord
 from .table import Job, TaskTable
 
 T = TypeVar("T")
 
 _TURN = 1.0  # An older turn starts no more tasks, and gives its slot back to DBOS.
+_LINGER = 0.25  # How long a turn waits for its caller's next task.
 _PAUSE_FACTOR = 10
 _SWEEP_INTERVAL = 60  # A sweep reads all results, so it runs less often than the other checks.
 _STOP_TIMEOUT = 10
@@ -49,7 +51,7 @@ class Worker:
         takeover_after: float,
     ) -> None:
         self._queue = queue
-        self.wake = threading.Event()
+        self._wake = threading.Event()
         self._table = table
         self._run = run
         self._loop = asyncio.get_running_loop()
@@ -57,6 +59,7 @@ class Worker:
         self._takeover_after = takeover_after
         self._active: set[Job] = set()
         self._turns = 0
+        self._lingering: dict[str, asyncio.Event] = {}
         self._idle = threading.Condition()
         self._stopping = threading.Event()
         self._stopped = threading.Event()
@@ -75,7 +78,7 @@ class Worker:
 
     def stop(self) -> None:
         self._stopping.set()
-        self.wake.set()
+        self._wake.set()
         with self._idle:
             if not self._idle.wait_for(lambda: not self._turns, _STOP_TIMEOUT):
                 logger.warning(
@@ -89,6 +92,14 @@ class Worker:
         shutdown = threading.Thread(target=self._shut_down, daemon=True)
         shutdown.start()
         shutdown.join(_STOP_TIMEOUT)
+
+    def notify(self, record: TaskRecord) -> None:
+        """Start a task that this process has just made ready, without waiting for the next poll."""
+        if record.queue == self._queue:
+            if arrived := self._lingering.pop(record.caller, None):
+                self._loop.call_soon_threadsafe(arrived.set)
+            else:
+                self._wake.set()
 
     def _shut_down(self) -> None:
         for thread in self._threads:
@@ -111,12 +122,14 @@ class Worker:
             with self._idle:
                 self._turns -= 1
                 self._idle.notify_all()
-            self.wake.set()
+            self._wake.set()
 
     async def _take_turn(self, caller: str) -> None:
         deadline = time.monotonic() + _TURN
         while time.monotonic() < deadline and not self._stopping.is_set():
             if not (job := await self._table.start(self._queue, caller)):
+                if await self._linger(caller):
+                    continue
                 return
             self._active.add(job)
             try:
@@ -128,6 +141,15 @@ class Worker:
                 self._active.discard(job)
                 await succeeds(self._table.replace_job(job), _STOP_TIMEOUT)  # Failing that, it is taken over.
 
+    async def _linger(self, caller: str) -> bool:
+        """While half of the slots are free, one turn of a caller waits for another task. Returns whether one came."""
+        if caller in self._lingering or self._turns > self._concurrency // 2:
+            return False
+        arrived = self._lingering[caller] = asyncio.Event()
+        if not await succeeds(arrived.wait(), _LINGER):
+            self._lingering.pop(caller, None)
+        return arrived.is_set()
+
     def _heartbeat_loop(self) -> None:
         with asyncio.Runner() as runner:
             while not self._stopped.wait(min(self._takeover_after / 10, 1)):
@@ -137,7 +159,7 @@ class Worker:
         failing = False
         with self._runner:
             while not self._stopping.is_set():
-                self.wake.clear()
+                self._wake.clear()
                 try:
                     self._enqueue()
                     if time.monotonic() - self._last_check >= self._check_interval:
@@ -151,7 +173,7 @@ class Worker:
                         logger.warning("The `tasks` database failed, and will be tried again: %s", describe(error))
                     failing = True
                     self._silent_since.clear()
-                self.wake.wait(engine.POLL_INTERVAL)
+                self._wake.wait(engine.POLL_INTERVAL)
 
     def _wait(self, work: Awaitable[T]) -> T:
         """Use the table from the dispatching thread."""
@@ -200,7 +222,7 @@ class Worker:
         overdue = [job for job, (_, since) in self._silent_since.items() if now - since > self._takeover_after]
         if taken := sum(self._wait(self._table.replace_job(job, beats[job])) for job in overdue):
             logger.warning("Taking over %d tasks from a worker that has stopped.", taken)
-            self.wake.set()
+            self._wake.set()
 
     def _delete_turns(self, **filters: Any) -> None:
         if turns := self._list(**filters):
