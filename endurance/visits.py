@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -38,8 +38,19 @@ def own(caller: Caller, message: Message) -> Message:
     return message
 
 
+async def heard(caller: Caller, response: Response) -> AsyncIterator[Message]:
+    """Leaves out the server's own progress, which repeats the last step whenever a call is silent for a second."""
+    last_step = None
+    async for message in response.messages():
+        if own(caller, message).get("method") != "notifications/progress":
+            yield message
+        elif "message" in message["params"] and (step := int(message["params"]["progress"])) != last_step:
+            last_step = step
+            yield message
+
+
 async def read(caller: Caller, response: Response) -> list[Message]:
-    messages = [own(caller, message) for message in await response.all()]
+    messages = [message async for message in heard(caller, response)]
     expect(response.status == 200, (response.status, messages))
     return messages
 
@@ -82,8 +93,8 @@ async def time_out(tool: str, caller: Caller) -> None:
 
 
 async def cancel(tool: str, caller: Caller) -> None:
-    messages = (await caller.call(tool)).messages()
-    expect("method" in (first := own(caller, await anext(messages))), first)
+    messages = heard(caller, await caller.call(tool))
+    expect("method" in (first := await anext(messages)), first)
     if caller.version == HANDSHAKE:
         notice = {"method": "notifications/cancelled", "params": {"requestId": caller.id}}
         await (await caller.aside("POST", notice)).all()
@@ -109,11 +120,11 @@ async def answer(caller: Caller) -> None:
     response = await caller.request("tools/call", params)
     accepted = {"action": "accept", "content": {"text": caller.signature}}
     if caller.version == HANDSHAKE:
-        messages = response.messages()
-        asked = own(caller, await anext(messages))
+        messages = heard(caller, response)
+        asked = await anext(messages)
         expect("method" in asked, asked)
         await (await caller.aside("POST", {"id": asked["id"], "result": accepted})).all()
-        *_, reply = [own(caller, message) async for message in messages]
+        *_, reply = [message async for message in messages]
         was_late = time.monotonic() - began > ANSWER_TIMEOUT and "No answer came" in text_of(reply)
         expect(text_of(reply) == caller.signature or was_late, reply)
     else:
@@ -131,7 +142,7 @@ async def never_answer(caller: Caller) -> None:
 
 
 async def leave_a_question(caller: Caller) -> None:
-    own(caller, await anext((await caller.call("question")).messages()))
+    await anext(heard(caller, await caller.call("question")))
     caller.main.hang_up()
 
 
