@@ -255,6 +255,8 @@ class Call:
         is_json = (
             "content" in spec or "json" in spec.get("contentType", "") or (isinstance(like, dict) and not has_style)
         )
+        has_objects = isinstance(like, list) and any(isinstance(each, dict) for each in like)
+        is_json |= place == "query" and has_objects and not spec.keys() & {"style", "explode"}
         if is_json or not isinstance(like, dict | list):
             return one(name, like)
         if style == "deepObject":

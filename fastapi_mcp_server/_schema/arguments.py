@@ -7,7 +7,7 @@ from itertools import islice, starmap
 from typing import Any, Literal
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails, SchemaValidator
+from pydantic_core import ErrorDetails, SchemaValidator, from_json
 
 from .._fastapi import Function, Parameter
 from .._protocol.codec import JsonObject, dump, is_deeper
@@ -35,17 +35,20 @@ from .repair import (
     suggest,
     unknown_keys,
 )
-from .unions import UnionCost
+from .unions import UnionCost, nested_objects
 
 _MAX_ERRORS = 10_000  # Merely listing the errors of a large, wholly wrong array would take seconds.
 _MAX_COLLECTED = 25_000  # About 12 MB of errors. Where there could be more, each list stops at its first.
 _MAX_BYTES_BY_DEPTH = 64 * 1024 * 1024  # Size times depth: in a tree, the error at each level copies its subtree.
 _LARGE = _MAX_BYTES_BY_DEPTH // 128  # Smaller arguments meet that limit at any depth that a body can have.
+_MAX_COPIED = 8 * 1024 * 1024  # Size times errors: in JSON, each field that an object lacks copies that object.
+_SMALL = 4096  # Bytes. Smaller arguments are not worth the estimate of their errors.
 _FEW_VALUES = 100  # Every error of this many values is collected, however wide the schema is.
 _MAX_UNKNOWN_KEYS = 256
 _MAX_COMPARISONS = 2048  # Each unknown name is compared with each unused field, to find a misspelling.
 _MAX_MESSAGE = 1000  # Pydantic lists every choice of an enum.
 _MAX_SHOWN = 20
+_MANY_UNKNOWN = f"more than {_MAX_UNKNOWN_KEYS} names are unknown"
 _CONFLICT = "{}: another name for {!r}, which was sent with a different value"
 
 
@@ -78,6 +81,16 @@ def as_json(sent: JsonObject) -> bytes:
         return dump(sent)
     except ValueError:  # 1e999 is valid JSON, and is read as infinity.
         raise InvalidArguments(["a number is too large"]) from None
+
+
+def _check_without_copies(validator: SchemaValidator, text: bytes) -> None:
+    """Raise if a field is missing. The errors of parsed values share their input, where those of JSON text copy it."""
+    try:
+        validator.validate_python(from_json(text), strict=False)
+    except ValidationError as error:
+        kinds = {each["type"] for each in error.errors(include_url=False, include_context=False)}
+        if "missing" in kinds and "is_instance_of" not in kinds:  # Some types take their JSON form only from text.
+            raise
 
 
 class Arguments:
@@ -159,7 +172,7 @@ class Arguments:
     def _unknown_names(self, sent: JsonObject, strict: bool, unknown: Unknown) -> Iterator[str]:
         found, comparisons = unknown_keys(sent, self.shape, _MAX_UNKNOWN_KEYS + 1), 0
         if len(found) > _MAX_UNKNOWN_KEYS:
-            yield f"more than {_MAX_UNKNOWN_KEYS} names are unknown"
+            yield _MANY_UNKNOWN
         for key in found[:_MAX_UNKNOWN_KEYS]:
             advice = self._advice(sent, key) if comparisons < _MAX_COMPARISONS else None
             comparisons += len(key.unused)
@@ -250,15 +263,17 @@ class TypedArguments(Arguments):
         return {**merged, "required": list(required)} if required else merged
 
     def _validate(self, sent: JsonObject) -> tuple[dict[str, Any], list[ErrorDetails]]:
-        if not self._keys_are_names:
-            sent = self._by_key(sent)
+        given, sent = sent, sent if self._keys_are_names else self._by_key(sent)
         text = as_json(sent)
         depth = max(_MAX_BYTES_BY_DEPTH // len(text), 4)
         if len(text) > _LARGE and self.shape.is_recursive and is_deeper(sent, depth):
             raise InvalidArguments([f"at {len(text)} bytes, they can nest {depth} levels at most"])
         if self.union_cost is not None and self.union_cost.is_too_high(sent):
             raise InvalidArguments(["they nest too deeply to be checked against their recursive union. Nest them less"])
-        has_many = (count := text.count(b",")) > _FEW_VALUES and count > self._many_values
+        has_many = (count := text.count(b",")) > _FEW_VALUES and count > _MAX_COLLECTED // max(5, self._most_errors)
+        is_suspect = has_many and self._forbids_extras and not self.shape.knows(given)
+        if is_suspect and len(unknown_keys(given, self.shape, _MAX_UNKNOWN_KEYS + 1)) > _MAX_UNKNOWN_KEYS:
+            raise InvalidArguments([_MANY_UNKNOWN])  # Each member of a union would report each of them.
         validator = self._fail_fast_validator if has_many else self._adapter.validator
         if len(text) > _LARGE and self._is_plain_data:
             # Parsing the text again would make a second copy of every value. Errors still come from the text, below.
@@ -267,6 +282,8 @@ class TypedArguments(Arguments):
                 return validator.validate_python(sent), []
             text = as_json(sent)
         try:
+            if len(text) > _SMALL and self._most_errors > 4 and len(text) * self._most_errors > _MAX_COPIED:
+                _check_without_copies(validator, text)
             # As JSON, so that strict models take the JSON forms of dates, UUIDs and enums.
             return validator.validate_json(text), []
         except ValidationError as error:
@@ -294,8 +311,12 @@ class TypedArguments(Arguments):
         return fail_fast_validator(self._adapter)
 
     @cached_property
-    def _many_values(self) -> int:
-        return _MAX_COLLECTED // max(5, UnionCost(self.source).most_errors())
+    def _most_errors(self) -> int:
+        return UnionCost(self.source).most_errors()
+
+    @cached_property
+    def _forbids_extras(self) -> bool:
+        return any(node.get("additionalProperties") is False for node in nested_objects(self.source))
 
     @cached_property
     def _is_plain_data(self) -> bool:

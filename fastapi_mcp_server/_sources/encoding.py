@@ -6,7 +6,8 @@ import secrets
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, unquote
 
 from .._catalog.uri_template import MAX_URI_LENGTH
@@ -16,12 +17,16 @@ from .._schema.arguments import InvalidArguments
 from .._schema.repair import added_by_host
 from .http import FORM, MULTIPART, VARIABLE, Input, Operation, is_json
 
+T = TypeVar("T")
+
 SLASHES = "x-slashes"
 """In a path parameter's `spec`: how a slash in its value is sent. Without it, such a value is refused."""
 ANY_VALUE = "x-any-value"
 """In a form field's `spec`: its schema has no type, so a list is one JSON value and not several values."""
 
 _MAX_QUERY = 65_536  # As much as uvicorn takes.
+_MAX_FIELDS = 10_000  # Of a form. Starlette takes 1,000.
+_MAX_NESTED_NAME = 512  # A name such as a[b][0] is repeated for each value below it.
 _BINARY = "application/octet-stream"
 _DELIMITERS = {"spaceDelimited": "%20", "pipeDelimited": "%7C", "tabDelimited": "%09"}
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[^;,]*)*);base64,", re.ASCII)
@@ -56,10 +61,15 @@ def _is_json(operation: Operation, item: Input, value: Any) -> bool:
     kinds = [*item.spec.get("content", ()), item.spec.get("contentType", "")]
     if is_json(kinds[0].partition(";")[0]):
         return True
-    has_style = item.place != "field" or not item.spec.keys().isdisjoint(("style", "explode", "allowReserved"))
+    names_style = not item.spec.keys().isdisjoint(("style", "explode", "allowReserved"))
+    has_style = item.place != "field" or names_style
     if isinstance(value, dict):
         return "content" in item.spec or (operation.is_fastapi and item.place != "path") or not has_style
-    return isinstance(value, list) and ("content" in item.spec or (item.spec.get(ANY_VALUE, False) and not has_style))
+    if not isinstance(value, list):
+        return False
+    if item.place == "query" and not (names_style or operation.is_fastapi) and any(type(v) is dict for v in value):
+        return True  # No style can write a list of objects. Services that take one, such as Box, read a JSON array.
+    return "content" in item.spec or (item.spec.get(ANY_VALUE, False) and not has_style)
 
 
 def _segment(operation: Operation, item: Input, value: Any) -> str:
@@ -121,6 +131,8 @@ def _pairs(operation: Operation, item: Input, value: Any, name: str | None = Non
     if _is_json(operation, item, value):
         yield f"{_escape(name)}={_escape(dump(value).decode())}"
     elif style == "deepObject" and isinstance(value, dict | list):
+        if len(name) > _MAX_NESTED_NAME:
+            raise InvalidArguments([f"{item.name}: nested keys can have {_MAX_NESTED_NAME} characters together"])
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
             if member in ([], {}):
                 raise InvalidArguments([f"{name}[{key}]: an empty value cannot be sent"])
@@ -214,12 +226,18 @@ def build_body(operation: Operation, arguments: JsonObject) -> tuple[str, bytes]
         return "", b""
     if kind == FORM:
         pairs = (pair for item, value in fields for pair in _own_pairs(operation, item, value))
-        return kind, "&".join(pairs).encode()
+        return kind, "&".join(_limited(pairs)).encode()
     if kind == MULTIPART:
         # Box wants its attributes before the file, and S3 ignores what follows one.
         order = {id(item): index for index, item in enumerate(operation.inputs.values())}
-        return _multipart(_parts(operation, sorted(fields, key=lambda field: order.get(id(field[0]), -1))))
+        return _multipart(_limited(_parts(operation, sorted(fields, key=lambda each: order.get(id(each[0]), -1)))))
     return json_kind, dump({item.name: value for item, value in fields})
+
+
+def _limited(fields: Iterable[T]) -> list[T]:
+    if len(found := list(islice(fields, _MAX_FIELDS + 1))) > _MAX_FIELDS:
+        raise InvalidArguments([f"a form can have {_MAX_FIELDS} values at most"])
+    return found
 
 
 def _parts(operation: Operation, fields: Iterable[tuple[Input, Any]]) -> Iterator[tuple[str, str, str | Upload]]:

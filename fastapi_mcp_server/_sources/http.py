@@ -1,7 +1,7 @@
 """An HTTP operation, whether a route of the app or another service's: its defaults as a tool, and its results."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -14,8 +14,9 @@ from .._protocol.codec import JsonObject, dump
 from .._protocol.content import compact
 from .._protocol.secrets import words_of
 from .._protocol.shaping import LINKS, ToolOutput
-from .._schema.repair import Path
+from .._schema.repair import Path, Shape
 from .._schema.results import UNDECLARED, Output, ResponseBody
+from .._schema.unions import nested_objects
 
 FORM, MULTIPART = "application/x-www-form-urlencoded", "multipart/form-data"
 VARIABLE = re.compile(r"{([^{}]*)}")
@@ -29,6 +30,7 @@ _HINTS: dict[str, Mapping[str, bool]] = {
     "DELETE": {"read_only": False, "destructive": True, "idempotent": True},
 }
 _DESTRUCTIVE = frozenset({"delete", "remove", "destroy", "purge", "erase", "wipe", "truncate", "restore"})
+_ACTION_FIELDS = ("action", "operation", "command")
 
 
 @dataclass(frozen=True)
@@ -85,16 +87,28 @@ class Operation:
         return name
 
 
-def tool_defaults(method: str, path: str, name: str, summary: str | None, description: str | None) -> dict[str, Any]:
+def tool_defaults(
+    method: str, path: str, name: str, summary: str | None, description: str | None, arguments: JsonObject
+) -> dict[str, Any]:
     """The options that an operation has by itself. One with no text is described by its summary, method and path."""
     if not description:
         words = summary or re.sub(r"[_\W]+", " ", name).strip().capitalize()
         description = f"{words.rstrip('.')} ({method} {path})"
     hints = {**_HINTS.get(method, {"read_only": False})}
-    action = VARIABLE.sub("", path).rstrip("/").rpartition("/")[2]
-    if method not in SAFE_METHODS and _DESTRUCTIVE.intersection([*words_of(action), *words_of(name)[:1]]):
+    if method not in SAFE_METHODS and not _DESTRUCTIVE.isdisjoint(_verbs(path, name, arguments)):
         hints["destructive"] = True  # Such as POST /recipes/bulk-delete, because a DELETE seldom has a body.
     return {**hints, **compact(title=summary, description=description)}
+
+
+def _verbs(path: str, name: str, arguments: JsonObject) -> Iterator[str]:
+    """The words that can say what a write does: in its path, its name, and the choices of a field such as `action`."""
+    yield from words_of(VARIABLE.sub("", path).rstrip("/").rpartition("/")[2])
+    yield from words_of(name)[:1]
+    for node in nested_objects(arguments):
+        properties = node["properties"] if node.get("type") == "object" and "properties" in node else ()
+        fields = [node["properties"][key] for key in _ACTION_FIELDS if key in properties]
+        for choice in Shape(fields, arguments.get("$defs", {}), {}).choices if fields else ():
+            yield from words_of(str(choice))[:1]
 
 
 def success_in(operation: Operation, response: Response) -> Response | None:

@@ -48,16 +48,23 @@ def with_note(options: Mapping[str, Any], update: "Update | None") -> Mapping[st
 
 class Update:
     """The body of one `PUT`. `source` is the schema of the operation's arguments, and `read` that of what its `GET`
-    returns: `{}` if that is not described, and None if there is no such `GET`."""
+    returns: `{}` if that is not described, and None if there is no such `GET`.
 
-    def __init__(self, operation: Operation, source: JsonObject, read: JsonObject | None) -> None:
-        self._operation = operation
+    Without `resets_all`, an optional field that the `GET` lacks is not demanded, unless it has a default. Such a field
+    is mostly an option of the request, such as a commit's author, and a model could only invent its value.
+    """
+
+    def __init__(
+        self, operation: Operation, source: JsonObject, read: JsonObject | None, *, resets_all: bool = True
+    ) -> None:
+        self._operation, self._resets_all = operation, resets_all
         names = [name for name, item in operation.inputs.items() if item.place in ("field", "body")]
         self._whole = next((name for name in names if operation.inputs[name].place == "body"), None)
         self._fields = {name: operation.inputs[name].name for name in names if not operation.inputs[name].is_file}
         """For a body of fields: each argument's name in the body."""
         schemas = source["properties"]
         body = {"type": "object", "properties": {own: schemas.get(name, {}) for name, own in self._fields.items()}}
+        body["required"] = [own for name, own in self._fields.items() if name in source.get("required", ())]
         body |= {"additionalProperties": {}} if operation.takes_any_field else {}
         self._written = Shape([body if self._whole is None else schemas.get(self._whole)], source.get("$defs", {}), {})
         self._is_list = "array" in self._written.types
@@ -65,7 +72,7 @@ class Update:
         self._written = self._written.members if self._is_list else self._written
         self.can_read = read is not None and not self._is_list
         self._read = Shape([read], read.get("$defs", {}), {}) if read is not None and self.can_read else _UNREAD
-        self.applies = bool(self._written.names)
+        self.applies = bool(self._written.names) and (self.can_read or (resets_all and self._written.has_defaults))
         self.note = _MERGES if self.can_read else _REPLACES
 
     def published(self, schema: JsonObject, *, is_flat: bool = False) -> JsonObject:
@@ -95,7 +102,7 @@ class Update:
                     depth + 1,
                 )
                 properties[name] = {k: v for k, v in each.items() if k != "default"} if isinstance(each, dict) else each
-                required += [name] if is_unread else []
+                required += [name] if is_unread and self._is_needed(names[name], written) else []
             rest = {keyword: value for keyword, value in node.items() if keyword != "required"}
             return {**rest, "properties": properties, **({"required": required} if required else {})}
 
@@ -139,10 +146,11 @@ class Update:
         unread: list[Path] = []
         if self._is_list and isinstance(given, list):
             body: Any = [
-                _merged(each, _ABSENT, self._written, _UNREAD, (*start, at), unread) for at, each in enumerate(given)
+                self._merged(each, _ABSENT, self._written, _UNREAD, (*start, at), unread)
+                for at, each in enumerate(given)
             ]
         else:
-            body = _merged(given, _ABSENT if stored is None else stored, self._written, self._read, start, unread)
+            body = self._merged(given, _ABSENT if stored is None else stored, self._written, self._read, start, unread)
         if unread and stored is None and self.can_read:
             why = "this caller may not read it" if response is None else f"HTTP {response.status_code}"
             raise ToolError(
@@ -160,6 +168,47 @@ class Update:
             **{names.get(own, own): value for own, value in body.items() if own in names or own not in rest},
             **rest,
         }
+
+    def _merged(self, given: Any, stored: Any, written: Shape, read: Shape, path: Path, unread: list[Path]) -> Any:
+        """What to send for one value. Fields that neither side supplies, and that would be reset, go to `unread`."""
+        if given is not _ABSENT and not isinstance(given, dict):
+            return given
+        if given is _ABSENT and not isinstance(stored, dict):
+            if isinstance(stored, list):
+                return [
+                    self._merged(_ABSENT, each, written.members, read.members, (*path, at), unread)
+                    for at, each in enumerate(stored)
+                ]
+            if (
+                isinstance(stored, str)
+                and _MASKED.match(stored)
+                and (not stored.strip("*•") or is_secret_name(str(path[-1])))
+            ):
+                unread.append(path)
+            return stored
+        if given is not _ABSENT and stored is not _ABSENT and not isinstance(stored, dict):
+            return given  # Nothing was stored here.
+        own, kept = _published(given, written), {} if stored is _ABSENT else stored
+        shape = written.narrowed({**kept, **own})
+        merged: JsonObject = {}
+        for name in _names(shape, own, kept):
+            inner, found = shape.child(name), _key_in(read.names, name, shape)
+            key = _key_in(kept, name, shape)
+            if name in own and own[name] is None and name not in shape.names and not inner.takes_null and inner.types:
+                continue  # Null removes a key from a mapping that cannot hold it.
+            there = read.child(found or "")
+            value = _ABSENT if stored is _ABSENT else kept[key] if key is not None else _left_out(inner, there, found)
+            if value is _ABSENT and name not in own:
+                read_failed = stored is _ABSENT and (found is not None or not read.closed)
+                unread += [(*path, name)] if read_failed or self._is_needed(name, shape) else []
+            elif name in own or value is not _UNSET:
+                below = None if value is _UNSET or (value is _ABSENT and name not in shape.names) else value
+                merged[name] = self._merged(own.get(name, _ABSENT), below, inner, there, (*path, name), unread)
+        return merged
+
+    def _is_needed(self, name: str, written: Shape) -> bool:
+        """Whether the model must give a field that the `GET` lacks."""
+        return self._resets_all or name not in written.optional or "default" in written.child(name).keywords
 
 
 @asynccontextmanager
@@ -191,43 +240,6 @@ def _object_in(response: Response | None) -> JsonObject | None:
     except ValueError:
         return None
     return value if isinstance(value, dict) else None
-
-
-def _merged(given: Any, stored: Any, written: Shape, read: Shape, path: Path, unread: list[Path]) -> Any:
-    """What to send for one value. Fields that neither side supplies, and that would be reset, go to `unread`."""
-    if given is not _ABSENT and not isinstance(given, dict):
-        return given
-    if given is _ABSENT and not isinstance(stored, dict):
-        if isinstance(stored, list):
-            return [
-                _merged(_ABSENT, each, written.members, read.members, (*path, at), unread)
-                for at, each in enumerate(stored)
-            ]
-        if (
-            isinstance(stored, str)
-            and _MASKED.match(stored)
-            and (not stored.strip("*•") or is_secret_name(str(path[-1])))
-        ):
-            unread.append(path)
-        return stored
-    if given is not _ABSENT and stored is not _ABSENT and not isinstance(stored, dict):
-        return given  # Nothing was stored here.
-    own, kept = _published(given, written), {} if stored is _ABSENT else stored
-    shape = written.narrowed({**kept, **own})
-    merged: JsonObject = {}
-    for name in _names(shape, own, kept):
-        inner, found = shape.child(name), _key_in(read.names, name, shape)
-        key = _key_in(kept, name, shape)
-        if name in own and own[name] is None and name not in shape.names and not inner.takes_null and inner.types:
-            continue  # Null removes a key from a mapping that cannot hold it.
-        there = read.child(found or "")
-        value = _ABSENT if stored is _ABSENT else kept[key] if key is not None else _left_out(inner, there, found)
-        if value is _ABSENT and name not in own:
-            unread.append((*path, name))
-        elif name in own or value is not _UNSET:
-            below = None if value is _UNSET or (value is _ABSENT and name not in shape.names) else value
-            merged[name] = _merged(own.get(name, _ABSENT), below, inner, there, (*path, name), unread)
-    return merged
 
 
 def _published(given: Any, shape: Shape) -> JsonObject:

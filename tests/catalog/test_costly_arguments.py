@@ -3,6 +3,7 @@
 import datetime
 import difflib
 import enum
+import tracemalloc
 import uuid
 import warnings
 from typing import Annotated, Any, Literal, Union
@@ -201,3 +202,30 @@ def test_a_wide_union_does_not_multiply_the_errors_of_a_list(depth):
     app.include_router(mcp)
     with McpTestClient(app) as client:
         assert "blocks[0]" in client.call_tool("save", {"blocks": sent}).text  # Not only how many values are wrong.
+
+
+def test_errors_do_not_each_copy_a_large_object():
+    members = [create_model(f"M{n}", **{f"f{n}_{k}": (int, ...) for k in range(10)}) for n in range(20)]
+    with client_of(Union[tuple(members)]) as client:  # noqa: UP007
+        client.call_tool("search", {"where": {}})
+        tracemalloc.start()
+        try:
+            reply = client.call_tool("search", {"where": {"f0_0": "x" * 200_000}})
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert "where.f0_1: missing" in reply.text and peak < 10_000_000
+
+
+def test_a_large_valid_object_of_a_wide_strict_model_is_taken():
+    wide = create_model("Wide", __config__={"strict": True}, **{f"f{n}": (datetime.date, ...) for n in range(20)})
+    with client_of(wide) as client:
+        days = {f"f{n}": "2026-01-02" for n in range(20)}
+        assert client.call_tool("search", {"where": days, "padding": LARGE}).text == "ran"
+
+
+def test_members_that_forbid_other_names_do_not_each_report_them_all():
+    members = [create_model(f"M{n}", __config__={"extra": "forbid"}, **{f"f{n}": (int, 0)}) for n in range(20)]
+    with client_of(Union[tuple(members)]) as client:  # noqa: UP007
+        reply = client.call_tool("search", {"where": {f"k{n}": 0 for n in range(5000)}})
+    assert "more than 256 names are unknown" in reply.text

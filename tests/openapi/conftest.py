@@ -10,7 +10,7 @@ from tests.support.servers import serve_in_thread
 def _recorder():
     app, state = FastAPI(), SimpleNamespace()
 
-    @app.api_route("/{rest:path}", methods=["GET", "POST", "PATCH", "DELETE", "QUERY", "COPY"])
+    @app.api_route("/{rest:path}", methods=["GET", "POST", "PUT", "PATCH", "DELETE", "QUERY", "COPY"])
     async def record(request: Request):
         url = f"{request.scope['raw_path'].decode()}?{request.scope['query_string'].decode()}".rstrip("?")
         state.seen.append(

@@ -5,6 +5,7 @@ import json
 from urllib.parse import parse_qsl
 
 import pytest
+from fastapi.responses import JSONResponse
 
 from fastapi_mcp_server import McpRouter
 from tests.support.openapi import (
@@ -216,3 +217,50 @@ def test_a_slash_is_sent_only_where_it_reaches_no_other_operation(service, name,
     source = document(f"/files/{{{name}}}", "get", parameters=[parameter(name, "path", **marks)])
     source["paths"]["/files/{other}/history"] = {"get": {}}
     assert getattr(send(source, service, {name: value}), "url", None) == url
+
+
+def test_a_list_of_objects_in_a_query_is_one_json_array(service):
+    source = document(method="get", parameters=[parameter("q", "query", {"type": "array", "items": fields(a=TEXT)})])
+    url = send(source, service, {"q": [{"a": "1"}, {"a": "2"}]}).url
+    assert parse_qsl(url.partition("?")[2]) == [("q", '[{"a":"1"},{"a":"2"}]')]
+
+
+@pytest.mark.parametrize("kind", [FORM, MULTIPART])
+def test_a_form_stays_in_proportion_to_its_arguments(service, kind):
+    source = posting(fields(v={"type": "object"}), kind, encoding={"v": {"style": "deepObject"}})
+    assert "512 characters" in send(source, service, {"v": {"k" * 600: [1, 2]}})
+    assert "10000 values" in send(source, service, {"v": {"k": [1] * 10_001}})
+
+
+def putting(path, *, get=True, **more):
+    body = fields(
+        "message", name=TEXT, note=TEXT, message=TEXT, author=TEXT, draft={"type": "boolean", "default": True}
+    )
+    source = posting(body, path=path, method="put", **more)
+    returned = {"200": {"content": {"application/json": {"schema": fields(name=TEXT, note=TEXT)}}}}
+    source["paths"][path] |= {"get": {"operationId": "read", "responses": returned}} if get else {}
+    return source
+
+
+@pytest.mark.parametrize(
+    ("source", "required"),
+    [
+        (putting("/files/{id}"), "draft message"),
+        (putting("/files/{id}", schemas={"HTTPValidationError": {}}), "author draft message"),
+        (putting("/files/{id}", get=False), "author draft message name note"),
+        (putting("/files/{id}/merge", get=False), "message"),
+        (putting("/files/{id}", description="Any unspecified fields will remain unchanged."), "message"),
+    ],
+)
+def test_a_put_demands_no_value_that_a_model_could_only_invent(source, required):
+    assert sorted(input_schema(source)["required"]) == sorted(["id", *required.split()])
+
+
+def test_a_put_keeps_what_its_get_gives_and_leaves_out_other_optional_fields(service):
+    sent, stored = {"id": "1", "name": "new", "message": "m", "draft": False}, {"name": "old", "note": "kept"}
+    service.answer = JSONResponse(stored)
+    send(putting("/files/{id}"), service, sent)
+    assert json.loads(service.seen[1].body) == {"name": "new", "note": "kept", "message": "m", "draft": False}
+    service.answer = JSONResponse({}, 503)
+    send(putting("/files/{id}"), service, sent)
+    assert [request.method for request in service.seen] == ["GET"]

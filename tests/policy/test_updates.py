@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import Annotated, Any
 
 import pytest
-from fastapi import FastAPI, Form, Header, HTTPException, Response, Security
+from fastapi import FastAPI, Form, Header, HTTPException, Response, Security, UploadFile
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, create_model, model_validator
 from pydantic.alias_generators import to_camel
 
@@ -157,6 +157,17 @@ async def test_without_a_get_every_field_is_required(offer):
         assert refused.is_error and "place.room" in refused.text and plants[1] == FERN
         await client.call_tool("save", arguments({**FERN, "watered": True}))
     assert plants[1] == {**FERN, "watered": True}
+
+
+def test_a_put_that_already_needs_every_field_is_described_as_it_is():
+    app = FastAPI()
+
+    @app.put("/plants/{number}/image")
+    def upload(number: int, image: UploadFile, extension: Annotated[str, Form()]) -> None:
+        """Set the image."""
+
+    with McpTestClient(exposed(app)) as client:
+        assert client.list_tools()[0]["description"] == "Set the image."
 
 
 def test_each_object_of_a_bulk_update_must_be_whole():

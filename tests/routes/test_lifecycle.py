@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 from typing import Annotated
 
+import anyio
 import pytest
 from fastapi import BackgroundTasks, Depends, FastAPI, Request
 from fastapi.responses import JSONResponse
@@ -207,6 +208,7 @@ async def test_background_tasks_run(app, mcp, log):
 async def test_a_slow_background_task_lets_other_calls_run(name):
     app, mcp = FastAPI(), McpRouter(limits=Limits(max_running_calls=1))
     began, may_end = asyncio.Event(), asyncio.Event()
+    threads = (pool := anyio.to_thread.current_default_thread_limiter()).total_tokens
 
     async def slow(*_):
         began.set()
@@ -234,6 +236,7 @@ async def test_a_slow_background_task_lets_other_calls_run(name):
         first = asyncio.create_task(client.call_tool(name))
         await began.wait()
         assert (await client.call_tool("quick")).text == "ran"
+        assert pool.total_tokens == threads  # Without a slot, nothing would bound the threads that calls add.
         may_end.set()
         assert not (await first).is_error
 

@@ -3,10 +3,12 @@
 import gc
 import weakref
 from enum import Enum
+from typing import Literal
 
 import pytest
 from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request, WebSocket
 from fastapi.sse import EventSourceResponse
+from pydantic import create_model
 
 from fastapi_mcp_server import McpRouter, RateLimit, ToolError
 from fastapi_mcp_server.testing import AsyncMcpTestClient
@@ -87,6 +89,17 @@ async def test_a_write_that_says_it_deletes_is_destructive(app, mcp, method, pat
     act.__name__ = name
     mcp.expose(app.api_route(path, methods=[method])(act))
     assert (await tools(app))[name]["annotations"].get("destructiveHint") is destructive
+
+
+@pytest.mark.parametrize(("field", "destructive"), [("action", True), ("event", None)])
+async def test_a_write_whose_action_can_be_to_delete_is_destructive(app, mcp, field, destructive):
+    add, drop = (create_model(verb, **{field: (Literal[verb], ...)}) for verb in ("create", "delete"))
+
+    @mcp.expose
+    @app.patch("/pools")
+    def bulk(actions: list[add | drop]): ...
+
+    assert (await tools(app))["bulk"]["annotations"].get("destructiveHint") is destructive
 
 
 async def test_tool_options_apply(app, mcp):

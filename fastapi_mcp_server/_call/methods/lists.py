@@ -54,11 +54,12 @@ async def tool_page(call: Call, tools: Sequence[Tool]) -> Result:
     shows_views, message = CallContext(call).shows_views, call.message
     caller = call.identity and call.identity.scopes, call.login and call.login.read_only
     key = tuple(tools), _cursor(call), message.version, quirks_of(message.client_info), shows_views, caller
-    if (members := call.endpoint.tool_pages.get(key)) is None:
+    is_shared = not (call.server.listers or call.server.translate)
+    if not is_shared or (members := call.endpoint.tool_pages.get(key)) is None:
         # A client without views would offer their tools to its model, so it is not told of them.
         for_models = [tool for tool in tools if tool.is_for_models]
         members = (await _page(call, b"tools", tools if shows_views else for_models, for_models != [*tools])).members
-        if not (call.server.listers or call.server.translate or any(tool.predicates or tool.listing for tool in tools)):
+        if is_shared and not any(tool.predicates or tool.listing for tool in tools):
             call.endpoint.tool_pages.put(key, members)
     return Result(members)
 

@@ -41,6 +41,7 @@ from .servers import Servers
 from .service import OperationRunner, Service
 
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+_KEEPS_THE_REST = re.compile(r"\b(fields|properties)( will)? (remain|stay|are left|be left) unchanged", re.I)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,6 +120,7 @@ class OpenApi(Source):
             excluded.update(own)
         reader = OperationReader(document, has_credentials=service.credentials is not None)
         getters = {each.info.path: each for each in operations if each.info.method == "GET"}
+        is_fastapi = "HTTPValidationError" in document.components("schemas")  # Pydantic fills in each missing field.
         schemes = list(document.security_schemes())  # In Swagger 2.0, a scheme is its own flow.
         token_urls = token_paths([*schemes, *(flow for each in schemes for flow in (each.get("flows") or {}).values())])
 
@@ -136,7 +138,6 @@ class OpenApi(Source):
         for each, own_options in picked:
             info = each.info
             summary, description = (document.text(each.spec.get(key)) for key in ("summary", "description"))
-            defaults = tool_defaults(info.method, info.path, info.name, summary, description)
             options = layered(service.shared, {"tags": tuple(sorted(info.tags)), **own_options})
             try:
                 operation = read(each)
@@ -146,11 +147,14 @@ class OpenApi(Source):
                     secret[str(operation)] = why
                     continue
                 update, stored = None, None
-                if info.method == "PUT" and options.pop("merge", True):
+                if info.method == "PUT" and options.pop("merge", not _KEEPS_THE_REST.search(description or "")):
                     if get := getters.get(info.path):
                         with suppress(*_MALFORMED):
                             stored = read(get)
-                    update = Update(operation, operation.schema, reader.returned(get.spec) if get and stored else None)
+                    returned = reader.returned(get.spec) if get and stored else None
+                    # Other services also use PUT for commands, such as /issues/{number}/lock.
+                    resets_all = is_fastapi or (returned is None and info.path.endswith("}"))
+                    update = Update(operation, operation.schema, returned, resets_all=resets_all)
                 update = update if update and update.applies else None
                 runner = OperationRunner(service, operation, update, stored)
             except _MALFORMED as error:
@@ -158,6 +162,7 @@ class OpenApi(Source):
             else:  # A wrong option is the application's mistake, and stops its start.
                 if "merge" not in own_options:
                     options.pop("merge", None)  # It was given for all operations.
+                defaults = tool_defaults(info.method, info.path, info.name, summary, description, operation.schema)
                 (tool := Tool.of(runner, with_note({**defaults, **options}, update), is_selected=True)).validate()
                 yield tool
         self.left_out |= secret

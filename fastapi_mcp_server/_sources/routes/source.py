@@ -206,7 +206,7 @@ class Routes(Source):
     def _declare(self, wanted: _Wanted, runner: RouteRunner) -> None:
         info, route, name = wanted.candidate.info, runner.described, wanted.options["name"]
         text = describe(route.description or "", runner.operation.inputs)[0]
-        defaults = tool_defaults(info.method, info.path, info.name, route.summary, text)
+        defaults = tool_defaults(info.method, info.path, info.name, route.summary, text, runner.source)
         options = with_note({**defaults, "tags": route.tags, **wanted.options}, runner.update)
         tool = self._catalog.admit(Tool.of(runner, options, is_selected=isinstance(wanted.chooser, Selection)))
         if name in self._tools and not self._supersedes(wanted):

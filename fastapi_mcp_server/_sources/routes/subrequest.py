@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -45,6 +46,7 @@ class SubRequest:
         self._depth = 0
         """How many mounts the request has passed."""
         self._size = 0
+        self._thread = ExitStack()
         self._resuming: asyncio.Handle | None = None
 
     async def run(self, app: Starlette, scope: Scope) -> Response:
@@ -54,7 +56,8 @@ class SubRequest:
         scope[GATE_KEY] = partial(self._enter, 0)
         hiding = with_hidden_url(app, mount_prefix(call.scope), self._route.path)
         try:
-            with extra_thread():
+            with self._thread:
+                self._thread.enter_context(extra_thread())
                 response = await capture(hiding, scope, call.limits.max_body_bytes, self._receive)
         except Exception:
             if self._failure is None:
@@ -154,6 +157,7 @@ class SubRequest:
             self._answered = True
             if self._is_last:
                 self._call.leave_slot()  # FastAPI runs background tasks next, and they can take long.
+                self._thread.close()  # Only the slots bound these threads.
             # Middleware that fails stops reading and cancels the route. Behind the shield, this would wait forever.
             self._teardown.shield = False
         try:
