@@ -246,7 +246,13 @@ def putting(path, *, get=True, **more):
     ("source", "required"),
     [
         (putting("/files/{id}"), "draft message"),
-        (putting("/files/{id}", schemas={"HTTPValidationError": {}}), "author draft message"),
+        (
+            putting(
+                "/files/{id}",
+                responses={"422": {"content": {"application/json": {"schema": ref("HTTPValidationError")}}}},
+            ),
+            "author draft message",
+        ),
         (putting("/files/{id}", get=False), "author draft message name note"),
         (putting("/files/{id}/merge", get=False), "message"),
         (putting("/files/{id}", description="Any unspecified fields will remain unchanged."), "message"),

@@ -120,7 +120,6 @@ class OpenApi(Source):
             excluded.update(own)
         reader = OperationReader(document, has_credentials=service.credentials is not None)
         getters = {each.info.path: each for each in operations if each.info.method == "GET"}
-        is_fastapi = "HTTPValidationError" in document.components("schemas")  # Pydantic fills in each missing field.
         schemes = list(document.security_schemes())  # In Swagger 2.0, a scheme is its own flow.
         token_urls = token_paths([*schemes, *(flow for each in schemes for flow in (each.get("flows") or {}).values())])
 
@@ -152,7 +151,8 @@ class OpenApi(Source):
                         with suppress(*_MALFORMED):
                             stored = read(get)
                     returned = reader.returned(get.spec) if get and stored else None
-                    # Other services also use PUT for commands, such as /issues/{number}/lock.
+                    # Pydantic fills in each missing field. Other services also use PUT for commands, such as /lock.
+                    is_fastapi = "HTTPValidationError" in str(each.spec.get("responses"))
                     resets_all = is_fastapi or (returned is None and info.path.endswith("}"))
                     update = Update(operation, operation.schema, returned, resets_all=resets_all)
                 update = update if update and update.applies else None
