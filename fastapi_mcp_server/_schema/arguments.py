@@ -7,7 +7,7 @@ from itertools import islice, starmap
 from typing import Any, Literal
 
 from pydantic import ValidationError
-from pydantic_core import ErrorDetails, SchemaValidator, from_json
+from pydantic_core import ErrorDetails, SchemaValidator
 
 from .._fastapi import Function, Parameter
 from .._protocol.codec import JsonObject, dump, is_deeper
@@ -41,8 +41,10 @@ _MAX_ERRORS = 10_000  # Merely listing the errors of a large, wholly wrong array
 _MAX_COLLECTED = 25_000  # About 12 MB of errors. Where there could be more, each list stops at its first.
 _MAX_BYTES_BY_DEPTH = 64 * 1024 * 1024  # Size times depth: in a tree, the error at each level copies its subtree.
 _LARGE = _MAX_BYTES_BY_DEPTH // 128  # Smaller arguments meet that limit at any depth that a body can have.
-_MAX_COPIED = 8 * 1024 * 1024  # Size times errors: in JSON, each field that an object lacks copies that object.
-_SMALL = 4096  # Bytes. Smaller arguments are not worth the estimate of their errors.
+_MAX_COPIED = 64 * 1024 * 1024  # Bytes that the errors of one value may take, with their copies of it.
+_VALUE_BYTES, _SIZED = 32, (str, list, dict)
+_FEW_ERRORS = 8  # With no more, even the largest body is copied in proportion.
+_SMALL = 4096  # Bytes. The copies of a smaller value are not counted.
 _FEW_VALUES = 100  # Every error of this many values is collected, however wide the schema is.
 _MAX_UNKNOWN_KEYS = 256
 _MAX_COMPARISONS = 2048  # Each unknown name is compared with each unused field, to find a misspelling.
@@ -83,14 +85,17 @@ def as_json(sent: JsonObject) -> bytes:
         raise InvalidArguments(["a number is too large"]) from None
 
 
-def _check_without_copies(validator: SchemaValidator, text: bytes) -> None:
-    """Raise if a field is missing. The errors of parsed values share their input, where those of JSON text copy it."""
-    try:
-        validator.validate_python(from_json(text), strict=False)
-    except ValidationError as error:
-        kinds = {each["type"] for each in error.errors(include_url=False, include_context=False)}
-        if "missing" in kinds and "is_instance_of" not in kinds:  # Some types take their JSON form only from text.
-            raise
+def _weigh(value: Any, shape: Shape, path: Path) -> int:
+    """About how many bytes a copy takes. Raises if Pydantic would make too many: one for each error in JSON, and so
+    one for each field that a member of a union lacks, even if another member takes the value."""
+    weight = _VALUE_BYTES + (len(value) if type(value) is str else 0)
+    for step, member in value.items() if type(value) is dict else enumerate(value) if type(value) is list else ():
+        weight += _weigh(member, shape.child(step), (*path, step)) if type(member) in _SIZED else _VALUE_BYTES
+    if weight > _SMALL and weight * len(lacking := shape.lacking(value)) > _MAX_COPIED:
+        if shape.is_one_object and type(value) is dict:
+            raise InvalidArguments(f"{dotted((*path, name))}: missing" for name in lacking)
+        raise InvalidArguments([f"{dotted(path)}: too large to be checked against a union without a discriminator"])
+    return weight
 
 
 class Arguments:
@@ -281,9 +286,10 @@ class TypedArguments(Arguments):
             with suppress(ValidationError):
                 return validator.validate_python(sent), []
             text = as_json(sent)
+        weight = len(text) + count * _VALUE_BYTES
+        if weight > _SMALL and self._most_errors > _FEW_ERRORS and weight * self._most_errors > _MAX_COPIED:
+            _weigh(given, self.shape, ())
         try:
-            if len(text) > _SMALL and self._most_errors > 4 and len(text) * self._most_errors > _MAX_COPIED:
-                _check_without_copies(validator, text)
             # As JSON, so that strict models take the JSON forms of dates, UUIDs and enums.
             return validator.validate_json(text), []
         except ValidationError as error:

@@ -33,6 +33,7 @@ class Shape:
         self._known = known
         self.tags: set[str] = set()
         """The discriminator values of a union. Pydantic puts them in error locations, among the real keys."""
+        self._is_tagged = False
         self._branches = list(self._flatten(schemas, set()))
         objects = [branch for branch in self._branches if branch.get("type", "object") == "object"]
         self.types = {branch["type"] for branch in self._branches if isinstance(branch.get("type"), str)}
@@ -75,6 +76,7 @@ class Shape:
                     yield from self._flatten([self._definitions[reference.removeprefix(REF)]], seen)
             elif branches := schema.get("anyOf") or schema.get("oneOf"):
                 self.tags.update(schema.get("discriminator", {}).get("mapping", ()))
+                self._is_tagged |= "oneOf" in schema
                 yield from self._flatten(branches, seen)
             else:
                 yield schema
@@ -130,6 +132,14 @@ class Shape:
             )
         ]
         return self._cached(possible) if len(possible) == 1 else self
+
+    def lacking(self, value: Any) -> list[str]:
+        """A name for each error that the models find at the top of `value`. Of a tagged union, only one is tried."""
+        found = [
+            [name for name in each.get("required", ()) if name not in value] if type(value) is dict else [""]
+            for each in self._objects
+        ]
+        return min(found, key=len, default=[]) if self._is_tagged else [*chain(*found)]
 
     def knows(self, value: Any) -> bool:
         """A quick test that `value` has no unknown key. False means only that `unknown_keys` has to look at it."""

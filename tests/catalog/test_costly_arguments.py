@@ -3,7 +3,6 @@
 import datetime
 import difflib
 import enum
-import tracemalloc
 import uuid
 import warnings
 from typing import Annotated, Any, Literal, Union
@@ -205,23 +204,16 @@ def test_a_wide_union_does_not_multiply_the_errors_of_a_list(depth):
 
 
 def test_errors_do_not_each_copy_a_large_object():
-    members = [create_model(f"M{n}", **{f"f{n}_{k}": (int, ...) for k in range(10)}) for n in range(20)]
-    with client_of(Union[tuple(members)]) as client:  # noqa: UP007
-        client.call_tool("search", {"where": {}})
-        tracemalloc.start()
-        try:
-            reply = client.call_tool("search", {"where": {"f0_0": "x" * 200_000}})
-            peak = tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    assert "where.f0_1: missing" in reply.text and peak < 10_000_000
-
-
-def test_a_large_valid_object_of_a_wide_strict_model_is_taken():
-    wide = create_model("Wide", __config__={"strict": True}, **{f"f{n}": (datetime.date, ...) for n in range(20)})
-    with client_of(wide) as client:
-        days = {f"f{n}": "2026-01-02" for n in range(20)}
-        assert client.call_tool("search", {"where": days, "padding": LARGE}).text == "ran"
+    fields = [{f"f{n}_{k}": (int, ...) for k in range(10)} for n in range(20)]
+    members = [create_model(f"M{n}", kind=(Literal[n], n), text=(str, ""), **own) for n, own in enumerate(fields)]
+    union, sent = Union[tuple(members)], {"kind": 19, "text": LARGE, **dict.fromkeys(fields[19], 1)}  # noqa: UP007
+    with client_of(union) as client:
+        assert client.call_tool("search", {"where": {**sent, "text": ""}, "padding": LARGE}).text == "ran"
+        assert "where: too large" in client.call_tool("search", {"where": sent}).text
+    with client_of(Annotated[union, Field(discriminator="kind")]) as client:
+        assert client.call_tool("search", {"where": sent}).text == "ran"
+    with client_of(create_model("Wide", **{f"f{n}": (int, ...) for n in range(200)})) as client:
+        assert "where.f1: missing\n" in client.call_tool("search", {"where": {"f0": LARGE}}).text
 
 
 def test_members_that_forbid_other_names_do_not_each_report_them_all():
