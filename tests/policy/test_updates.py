@@ -3,7 +3,7 @@
 import asyncio
 import random
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack
 from typing import Annotated, Any
 
@@ -134,7 +134,8 @@ def test_nor_do_calls_that_reach_different_workers(tmp_path):
 
     started = threading.Barrier(2)
     with ThreadPoolExecutor() as pool:
-        list(pool.map(change, [{"watered": True}, {"name": "Ivy"}]))
+        for done in as_completed(pool.submit(change, each) for each in [{"watered": True}, {"name": "Ivy"}]):
+            done.result()  # In this order, a worker that fails to start is reported, and not the one that waits for it.
     assert stored == {**FERN, "watered": True, "name": "Ivy"}
 
 
