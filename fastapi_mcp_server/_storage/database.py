@@ -49,6 +49,8 @@ class Table:
     """The SQL for the time that `expires` is compared with."""
     durable: bool = True
     """False is faster, and lets a power failure lose rows."""
+    is_scanned: bool = False
+    """True if a `SELECT` can read many rows. SQLite then runs each in a thread, and not on the event loop."""
     on_create: tuple[str, ...] = ()
     """Statements that run in the transaction that creates the table."""
 

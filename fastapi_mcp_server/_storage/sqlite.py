@@ -80,10 +80,17 @@ class Sqlite(Database):
             # In WAL mode a read waits for no writer, and costs less than handing it to a thread. If it would have to
             # wait after all, it fails at once and the thread takes over.
             with suppress(sqlite3.OperationalError):
+                if table and table.is_scanned:
+                    return await asyncio.to_thread(self._scan, statement, {"now": time.time(), **values})
                 return self._connection(process, 0).execute(statement, {"now": time.time(), **values}).fetchall()
         process.jobs.append(job := _Job(table, statement, values, Future()))
         process.thread.submit(self._run_jobs, process)
         return await asyncio.wrap_future(job.outcome)
+
+    def _scan(self, statement: str, values: Values) -> Rows:
+        """On a connection of its own, so that no write waits behind it."""
+        with closing(self._connect(TIMEOUT)) as connection:
+            return connection.execute(statement, values).fetchall()
 
     def _run_jobs(self, process: _Process) -> None:
         jobs = [process.jobs.popleft() for _ in range(len(process.jobs))]

@@ -1,5 +1,6 @@
 """The audit log: what it stores, its bounds, and the command that reads it."""
 
+import asyncio
 import json
 import sqlite3
 import time
@@ -80,15 +81,19 @@ async def test_a_secretstr_is_hidden_whatever_its_name_and_also_in_a_refused_cal
         owner: str
         number: SecretStr | None = None
 
-    mcp = router()
+    mcp = router(tool_search=True)
 
     @mcp.tool
+    @mcp.prompt
     def pay(pin: SecretStr, cards: list[Card]): ...
 
     async with AsyncMcpTestClient(app_of(mcp), headers=ADA) as client:
+        await client.get_prompt("pay", {"pin": "1234"})
+        await client.call_tool("call_read_only_tool", {"name": "pay", "arguments": {"pin": "1234"}})
+        assert [each.arguments for each in await mcp.audit_log()] == [{"pin": "[hidden]"}] * 2
         for pin in ("1234", 1234, [1234]):
             await client.call_tool("pay", {"pin": pin, "cards": [{"owner": "Ada", "number": "4111"}]})
-        entries = await mcp.audit_log()
+        entries = await mcp.audit_log(limit=3)
     hidden = {"pin": "[hidden]", "cards": [{"owner": "Ada", "number": "[hidden]"}]}
     assert ([each.arguments for each in entries], entries[0].outcome) == ([hidden] * 3, "refused")
 
@@ -118,6 +123,38 @@ async def test_every_call_is_stored_with_its_outcome():
         ("save", "error", "twice"),
         ("notes://a", "ok", None),
     ]
+
+
+async def test_a_call_that_the_server_aborts_is_canceled_and_one_without_an_id_is_refused(url):
+    mcp, started = router(url), anyio.Event()
+
+    @mcp.tool
+    async def hang():
+        started.set()
+        await anyio.sleep_forever()
+
+    async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app_of(mcp)), headers=ADA) as http:
+        message = {"jsonrpc": "2.0", "method": "tools/call", "params": {"name": "hang"}}
+        await http.post("http://localhost/mcp", json=message)
+        request = asyncio.create_task(http.post("http://localhost/mcp", json={**message, "id": 1}))
+        await started.wait()
+        request.cancel()  # As uvicorn does at --timeout-graceful-shutdown.
+        await asyncio.wait([request])
+    async with AsyncMcpTestClient(app_of(mcp)):
+        assert [each.outcome for each in await mcp.audit_log(name="hang")] == ["canceled", "refused"]
+
+
+async def test_a_query_leaves_the_event_loop_free(url):
+    async with AsyncMcpTestClient(app_of(mcp := router(url)), headers=ADA) as client:
+        await client.call_tool("save")
+        asyncio.get_running_loop().call_soon((turn := asyncio.Event()).set)
+        assert (await mcp.audit_log(outcome="error"), turn.is_set()) == ([], True)
+
+
+@pytest.mark.parametrize("wrong", [{"outcome": "cancelled"}, {"limit": -1}])
+async def test_a_wrong_filter_is_refused(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        await router().audit_log(**wrong)
 
 
 @pytest.mark.slow

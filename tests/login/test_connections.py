@@ -124,3 +124,10 @@ def test_each_host_shows_its_own_latest_calls_if_the_audit_log_is_on(serve):
     host.browse_as("ada")
     calls = [re.findall(r"UTC: <bdi>(.+?)</bdi> \((\w+)", each) for each in host.http.get(PAGE).text.split("<section>")]
     assert calls == [[], [("&lt;b&gt;", "refused")], [("whoami", "ok")]]
+
+
+def test_a_host_can_be_disconnected_while_the_audit_log_is_broken(serve, tmp_path):
+    host = serve(router={"audit": f"sqlite:///{tmp_path}/audit.db"})
+    host.log_in()
+    (tmp_path / "audit.db").write_bytes(b"Not a database." * 100)
+    assert "Disconnect" in host.http.get(PAGE).text

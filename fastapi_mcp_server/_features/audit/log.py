@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import anyio
 from pydantic_core import to_json
@@ -17,12 +17,12 @@ from ..._call.call import Call, Outcome
 from ..._call.questions.ask import ASKING_METHODS
 from ..._call.runtime import MountedEndpoint
 from ..._call.server import Feature, Server
-from ..._catalog.tool import Tool
 from ..._log import logger
 from ..._protocol.codec import JsonObject
 from ..._protocol.errors import INTERNAL_ERROR, TIMED_OUT
 from ..._protocol.secrets import hide_secrets
 from ..._schema.json_schema import all_nodes, children
+from ..._settings import expect_positive
 from ..._storage.database import Database, Rows, Table
 from ..._storage.urls import open_database
 from ..telemetry.signals import trace_id_of
@@ -35,6 +35,7 @@ _INSERT = "INSERT INTO mcp_audit_1 VALUES (:server, :time, :subject, :tenant, :h
 _INDEXES = {"time": "server, time", "subject": "server, subject, time", "name": "server, name, time"}
 _INDEXES["host"] = "server, subject, host, time"  # For the page of connected apps, which any user can reload.
 _STRANGER_LIFETIME = 24 * 3600  # Anyone can cause such entries, so in a full table they go first.
+_KINDS = {"tools/call": "tool", "prompts/get": "prompt"}
 _MAX_TEXT = 300
 _MAX_ARGUMENT_CHARS, _MAX_ARGUMENTS = 2000, 20
 
@@ -68,7 +69,8 @@ class AuditLog(Feature):
         self._server = server
         self._own = open_database(url, "audit") if url is not None else None
         self._namespace = namespace
-        self._table = Table("mcp_audit_1", _COLUMNS, _INDEXES, max_rows=server.settings.limits.max_audit_entries)
+        most = server.settings.limits.max_audit_entries
+        self._table = Table("mcp_audit_1", _COLUMNS, _INDEXES, max_rows=most, is_scanned=True)
 
     @property
     def _database(self) -> Database:
@@ -90,18 +92,27 @@ class AuditLog(Feature):
 
     async def around_message(self, call: Call, proceed: Callable[[], Awaitable[Outcome]]) -> Outcome:
         began, started = time.time(), time.perf_counter()
-        outcome = await proceed()
-        if call.message.method in ASKING_METHODS:
-            row = {"server": self._namespace, "time": began, "outcome": _outcome_of(call, outcome), **_who_called(call)}
-            try:
-                with anyio.CancelScope(shield=True):
-                    await self._database.run(self._table, _INSERT, row | _details(call, time.perf_counter() - started))
-            except Exception:  # The call has committed, so its caller must get the result.
-                logger.exception("An entry of the audit log was not stored: %s", json.dumps(row))
-        return outcome
+        ending: AuditOutcome = "canceled"  # `proceed` raises if the ASGI server aborts the request.
+        try:
+            ending = _outcome_of(call, outcome := await proceed())
+            return outcome
+        finally:
+            if call.message.method in ASKING_METHODS:
+                row = {"server": self._namespace, "time": began, "outcome": ending, **_who_called(call)}
+                await self._write(call, row, time.perf_counter() - started)
+
+    async def _write(self, call: Call, row: JsonObject, duration: float) -> None:
+        try:
+            with anyio.CancelScope(shield=True):
+                await self._database.run(self._table, _INSERT, row | _details(call, duration))
+        except Exception:  # The call has committed, so its caller must get the result.
+            logger.exception("An entry of the audit log was not stored: %s", json.dumps(row))
 
     async def entries(self, limit: int, **filters: Any) -> list[AuditEntry]:
-        rows = await self._select("time, tenant, data, subject, host, name, outcome", "ORDER BY 1 DESC", limit, filters)
+        expect_positive(limit=limit)
+        if filters.get("outcome") not in (None, *get_args(AuditOutcome)):
+            raise ValueError(f"outcome= must be one of {get_args(AuditOutcome)}, not {filters['outcome']!r}.")
+        query = self._query("time, tenant, data, subject, host, name, outcome", "ORDER BY 1 DESC", limit, filters)
         return [
             AuditEntry(
                 time=datetime.fromtimestamp(began, UTC),
@@ -109,25 +120,27 @@ class AuditLog(Feature):
                 **json.loads(data),
                 **dict(zip(("subject", "host", "name", "outcome"), texts, strict=True)),
             )
-            for began, tenant, data, *texts in rows
+            for began, tenant, data, *texts in await self._database.run(self._table, *query)
         ]
 
     async def sums(self, limit: int, **filters: Any) -> Rows:
         """The count, subject, name and outcome of each kind of entry, the most frequent first."""
         grouping = "GROUP BY subject, name, outcome ORDER BY 1 DESC"
-        return await self._select("count(*), subject, name, outcome", grouping, limit, filters)
+        query = self._query("count(*), subject, name, outcome", grouping, limit, filters)
+        return await self._database.execute(self._table, *query)  # A full log can take longer than a request may wait.
 
-    async def _select(self, columns: str, order: str, limit: int, filters: dict[str, Any]) -> Rows:
+    def _query(self, columns: str, order: str, limit: int, filters: dict[str, Any]) -> tuple[str, JsonObject]:
         since, partition = filters.pop("since", None), filters.pop("partition", None)
         equal = {name: _text(value) for name, value in filters.items() if value is not None}
         equal |= {"server": self._namespace} | ({} if partition is None else {"tenant": _tenant(partition)})
         where = " AND ".join(["time >= :since AND expires > :now", *(f"{name} = :{name}" for name in equal)])
         statement = f"SELECT {columns} FROM mcp_audit_1 WHERE {where} {order} LIMIT :limit"
-        values = {**equal, "since": since.timestamp() if since else 0, "limit": limit}
-        return await self._database.run(self._table, statement, values)
+        return statement, {**equal, "since": since.timestamp() if since else 0, "limit": limit}
 
 
 def _outcome_of(call: Call, outcome: Outcome) -> AuditOutcome:
+    if not call.message.is_request:  # Without an id it is a notification, which runs nothing.
+        return "refused"
     if outcome.kind != "failed":
         return "ok" if outcome.kind == "committed" else "paused"
     if call.cancelation.reason not in (None, "timeout"):
@@ -171,8 +184,11 @@ def _details(call: Call, duration: float) -> JsonObject:
 
 
 def _declared_secrets(call: Call) -> set[str]:
-    """The names of a tool's `SecretStr` fields, at any depth."""
-    schema = call.plan(tool).arguments.schema if isinstance(tool := call.target.declaration, Tool) else {}
+    """The names of the target's `SecretStr` fields, at any depth."""
+    # By name, because a call can be refused before its target is set, or while that is still tool search's own tool.
+    members = call.server.catalog.members.get(_KINDS.get(call.message.method or "", ""), {})
+    target = members.get(call.target.name or "") or call.target.declaration
+    schema = call.plan(target).arguments.schema if target else {}
     fields = (node["properties"] for node in all_nodes(schema) if isinstance(node.get("properties"), dict))
     return {name for each in fields for name, field in each.items() if _is_password(field)}
 

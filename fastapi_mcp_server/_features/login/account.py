@@ -1,5 +1,6 @@
 """The pages that a user logs in to: connected apps, and approving a call for a host that cannot ask."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -7,6 +8,7 @@ from starlette.responses import Response
 from ..._call.identity import Identity
 from ..._fastapi import route_contexts
 from ..._fastapi.hooks import Hook
+from ..._protocol.errors import Rejection
 from ..._transport.endpoint import EntryRoute
 from ..audit.log import AuditEntry, AuditLog
 from . import pages
@@ -30,13 +32,16 @@ class AccountEndpoints:
             await self.settings.grants.disconnect(user, visit.form.get("grant", ""))
             return redirect(visit.page)
         grants = by_host(await self.settings.grants.of_user(user))
+        calls: dict[str, list[AuditEntry]] = {grant.id: [] for grant in grants}
+        with suppress(Rejection):  # An outage of the audit log must not keep a user from disconnecting a host.
+            calls = {grant.id: await self._recent_calls(visit, grant) for grant in grants}
         shown = pages.Connections(
             server_name=visit.server_name,
             user=user,
             can_switch=self.browser.can_switch,
             grants=grants,
             scopes=self.settings.scopes.texts,
-            calls={grant.id: await self._recent_calls(visit, grant) for grant in grants},
+            calls=calls,
             error=visit.error,
             csrf_token=visit.csrf_token,
         )
