@@ -62,8 +62,9 @@ def require_scopes(call: Call, handler: Handler) -> None:
 def require_changes(call: Call, declaration: Declaration | None) -> None:
     """Refuse a tool that may write, if the user has allowed the host only to read."""
     if call.login and call.login.read_only and isinstance(declaration, Tool) and not declaration.read_only:
+        name = "It" if declaration.internal else declaration.name
         raise ToolError(
-            f"{declaration.name} was not run, because the user has not allowed this connection to make changes. "
+            f"{name} was not run, because the user has not allowed this connection to make changes. "
             'They can connect again, and tick "Make changes".'
         )
 

@@ -104,7 +104,7 @@ async def call_child(
     # Its dependencies must not replace what the parent's have put on `request.state`, such as a session.
     scope = {**message.scope, "state": dict(message.scope.get("state", {}))}
     child = Call(parent.endpoint, scope, message, _ChildDelivery(parent), parent, guard is None)
-    child.locale, child.guard = parent.locale, guard
+    child.locale, child.login, child.guard = parent.locale, parent.login, guard
 
     async with children.turn:  # They share one slot, so they run one at a time.
         _children_of(parent)

@@ -56,10 +56,10 @@ async def call_tool(call: Call) -> Result:
     target.declaration, plan, sent = tool, call.plan(tool), target.arguments
 
     # Check the caller and the request.
-    if call.guard is not None:
-        call.guard(tool)
     if call.login is not None:
         access.require_changes(call, tool)
+    if call.guard is not None:
+        call.guard(tool)
     if plan.graph.scopes:
         access.require_scopes(call, tool)
     if plan.mirrors or server.settings.strict_headers:

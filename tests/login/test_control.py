@@ -11,7 +11,9 @@ import pytest
 from fastapi import Depends, FastAPI
 
 from fastapi_mcp_server import Ask, McpRouter, Tools
+from fastapi_mcp_server.tasks import MemoryTaskManager
 from fastapi_mcp_server.testing import McpTestClient
+from tests.support import tasks
 from tests.support.login import ORIGIN, bearer, build, check_password
 
 
@@ -105,6 +107,40 @@ def test_the_box_holds_wherever_the_bearer_runs(store, visit, place):
     assert "not allowed" in host.text(host.allow(), "write")
 
 
+def test_the_box_of_a_tools_own_bearer_holds_for_its_children(store, visit):
+    login, app, mcp = build(store, scopes={}).state.login, FastAPI(), McpRouter()
+    mcp.add_tool(lambda: "written", name="write", internal=True)
+
+    @mcp.tool(read_only=True, dependencies=[Depends(login.bearer)])
+    async def read(tools: Tools):
+        return await tools.call("write")
+
+    app.include_router(login)
+    app.include_router(mcp)
+    host = visit(app)
+    assert "It was not run, because the user has not allowed" in host.text(host.allow(), "read")
+
+
+def test_the_box_holds_for_scripts_resources_and_prompts(store, visit):
+    app = notes_app(store, router={"scripts": True})
+
+    async def sly(tools: Tools):
+        return await tools.call("purge")
+
+    app.state.mcp.resource("notes://sly")(sly)
+    app.state.mcp.prompt(sly)
+    host = visit(app)
+    with McpTestClient(app, headers=bearer(host.allow())) as client:
+        [script] = [tool for tool in client.list_tools() if "script" in tool["name"]]
+        assert "await call(" in script["description"]  # No other tool is there to explain it.
+        assert "not allowed" in client.call_tool("run_script", {"code": "1"}).text
+        for name in ("purge", "sly"):
+            assert "not allowed" in client.call_tool(script["name"], {"code": f"await call({name!r})"}).text
+        assert "not allowed" in client.read_resource("notes://sly").error["message"]
+        assert "not allowed" in client.get_prompt("sly").error["message"]
+    assert done(host) == []
+
+
 @pytest.mark.parametrize("tool", ["send", "forward"])
 def test_an_approved_call_runs_once_and_no_other(host, tool):
     tokens, other_login = host.log_in(), host.log_in()
@@ -112,6 +148,7 @@ def test_an_approved_call_runs_once_and_no_other(host, tool):
     assert link_in(host.text(tokens, tool, to="<b>bob")) == link_in(asked)
     page = host.http.get(link_in(asked))
     assert (f"<dd>{tool}</dd>" in page.text, "&lt;b&gt;bob" in page.text, "<b>" in page.text) == (True, True, False)
+    assert page.text.count("&lt;b&gt;bob") == (1 if tool == "send" else 2)  # A child's arguments are its own.
     assert "<h1>Approved" in host.http.get(host.decide(page).headers["location"]).text
     assert link_in(host.text(tokens, tool, to="eve")) != link_in(host.text(other_login, tool, to="<b>bob"))
     assert done(host) == []
@@ -145,6 +182,53 @@ def test_each_question_of_a_call_gets_its_answer(host, second, result):
         answer(host, host.text(tokens, "purge"), decision)
     assert host.text(tokens, "purge") == result
     assert "An identical call has used an earlier answer" in host.text(tokens, "purge")
+
+
+def test_a_repeat_before_the_second_answer_keeps_the_first_and_the_link(host):
+    tokens = host.log_in()
+    answer(host, host.text(tokens, "purge"))
+    second = host.text(tokens, "purge")
+    assert link_in(host.text(tokens, "purge")) == link_in(second)
+    answer(host, second)
+    assert host.text(tokens, "purge") == "purged"
+
+
+def test_one_approval_does_not_run_a_child_twice(store, visit):
+    app = notes_app(store)
+
+    @app.state.mcp.tool
+    async def spam(tools: Tools):
+        for _ in range(3):
+            await tools.call("send", {"to": "bob"})
+
+    host = visit(app)
+    answer(host, host.text(tokens := host.log_in(), "spam"))
+    assert "has already run" in host.text(tokens, "spam")
+    assert done(host) == ["bob"]
+
+
+def test_a_task_keeps_the_approvals_of_its_request(store, visit):
+    app = notes_app(store, router={"tasks": MemoryTaskManager()})
+
+    @app.state.mcp.tool(task="required", confirm=True)
+    def export(ask: Ask) -> str:
+        return "exported" if ask.confirm("All of it?") else "kept"
+
+    host = visit(app)
+    capabilities = {"extensions": {"io.modelcontextprotocol/tasks": {}}}
+    with McpTestClient(app, headers=bearer(host.log_in()), capabilities=capabilities) as client:
+        answer(host, client.call_tool("export").text)
+        answer(host, tasks.text(tasks.until(client, tasks.start(client, "export"))))
+        assert tasks.text(tasks.until(client, tasks.start(client, "export"))) == "exported"
+        assert link_in(client.call_tool("export").text)
+
+
+def test_a_call_that_is_too_large_for_the_page_is_not_stored(store, visit):
+    app = notes_app(store)
+    app.state.mcp.add_tool(lambda text: None, name="post", confirm=lambda arguments: arguments["text"])
+    host = visit(app)
+    assert link_in(host.text(tokens := host.log_in(), "post", text="x" * 50_000))
+    assert "too large" in host.text(tokens, "post", text="x" * 300_000)
 
 
 def test_with_passwords_the_user_logs_in_to_approve(store, visit):

@@ -85,6 +85,9 @@ class Asker:
 
         The answer is used once: if the client sends the confirmed call again, the call does not run again.
         """
+        return self._confirm(message, message, key)
+
+    def _confirm(self, message: str, on_page: str, key: str | None = None) -> bool:
         questions = questions_of(call := self._current())
         key = key or questions.next_key()
         # Approvals last for one request, so asking the host again would lose them.
@@ -99,9 +102,8 @@ class Asker:
                 return False
             if call.login is None:
                 raise
-        params = {"message": message}
-        key = f"{APPROVAL}:{fingerprint(params)}"
-        return self._ask(key, APPROVAL, params, lambda answer: answer["confirm"] is True, once=True)
+        params = {"message": on_page}
+        return self._ask(f"{APPROVAL}:{key}", APPROVAL, params, lambda answer: answer["confirm"] is True, once=True)
 
     def form(self, message: str, model: type[Model], *, key: str | None = None, once: bool = False) -> Model:
         """Have the user fill in a form. Never use it for secrets: that is what `url` is for. Raises `Declined`.

@@ -16,16 +16,18 @@ _MAX_VALUE_CHARS = 5000
 
 async def confirm(call: Call, tool: Tool, arguments: JsonObject) -> None:
     """Return only if the user has agreed to this call. The answer is used once."""
+    on_page = None
     if not callable(tool.confirm):
         lines = [f"{shown(name)[1:-1]}: {shown(value)}" for name, value in arguments.items()]
-        question = "\n".join([f"Run {tool.title or tool.name}?", *lines])
+        question = "\n".join([heading := f"Run {tool.title or tool.name}?", *lines])
+        on_page = None if call.parent else heading  # The approval page lists the arguments of the client's own call.
     else:
         properties = call.plan(tool).arguments.schema.get("properties", {}).items()
         arguments = {name: each.get("default") for name, each in properties if isinstance(each, dict)} | arguments
         question = await (tool.confirm(arguments) if is_async(tool.confirm) else in_thread(tool.confirm, arguments))
     if not (isinstance(question, str) and question):
         raise TypeError(f"The confirm= function of {tool.name!r} must return the question, as a string.")
-    if not Asker(call).confirm(question):
+    if not Asker(call)._confirm(question, on_page or question):
         raise ToolError(f"The user did not confirm, so {tool.name} was not run.")
 
 

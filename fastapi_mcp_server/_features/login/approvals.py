@@ -14,6 +14,7 @@ from .store import Record, Store, digest
 
 _LIFETIME = 15 * 60
 _MAX_CHARS = 20_000  # Of each argument. The page says how many more there are.
+_MAX_STORED_CHARS = 250_000
 
 
 class Approval(Record):
@@ -56,7 +57,8 @@ class Approvals:
             return
         # The host may be repeating the call because it lost the result.
         earlier = " An identical call has used an earlier answer." * bool(found and found.state == "used" and not taken)
-        if found is None or found.state != "open" or found.questions != missing:
+        # A call that is repeated too soon stops at its first question again, and must not replace the open link.
+        if found is None or found.state != "open" or not {*found.questions, *found.answers}.issuperset(missing):
             if found:
                 await self._store.delete(Approval, key)
             values = {shown(each)[1:-1]: shown(value, _MAX_CHARS) for each, value in arguments.items()}
@@ -71,6 +73,8 @@ class Approvals:
                 questions=missing,
                 answers=answers,
             )
+            if len(new.model_dump_json()) > _MAX_STORED_CHARS:
+                raise ToolError("This call needs the user's approval, but is too large to show. Send less at once.")
             found = new if await self._store.add(new) else await self._store.get(Approval, key) or new
         raise ToolError(
             f"This call needs the user's approval first.{earlier} Show the user this link: {self._url}?call={key}"

@@ -40,16 +40,19 @@ class Scripts(Feature):
     # Taking `Tools` makes the endpoint's dependencies close first, so that the script holds no connection.
 
     async def run_read_only_script(self, request: Request, code: Code, _: Tools) -> JsonObject:
-        """Like run_script, but it calls only read-only tools. Use it to filter, count or join results."""
-        return await self._run(request.scope[SCOPE_KEY], code, _only_reads)
-
-    async def run_script(self, request: Request, code: Code, _: Tools) -> JsonObject:
-        """Run Python that calls this server's tools, for a job of several calls or a large result.
+        """Run Python that calls this server's read-only tools, to filter, count or join results.
 
         `await call("tool_name", {"argument": 1})` returns the whole result as dicts and lists, or raises RuntimeError.
         The last expression is returned, with what `print` wrote. json, re, datetime and math can be imported. There
-        are no files and no network. Writes are not undone if a later line fails. Call destructive tools, and those
-        that ask the user, outside a script.
+        are no files and no network.
+        """
+        return await self._run(request.scope[SCOPE_KEY], code, _only_reads)
+
+    async def run_script(self, request: Request, code: Code, _: Tools) -> JsonObject:
+        """Run Python as run_read_only_script does, for a job of several calls that also makes changes.
+
+        Writes are not undone if a later line fails. Call destructive tools, and those that ask the user, outside a
+        script.
         """
         return await self._run(request.scope[SCOPE_KEY], code, _may_run)
 

@@ -48,7 +48,14 @@ def associated_data(task_id: str, owner: str) -> bytes:
 
 
 def stored_questions(questions: QuestionState | None) -> JsonObject | None:
-    names = ("rounds", "answers", "shown", "state", "opaque")
+    names = [
+        "rounds",
+        "answers",
+        "shown",
+        "state",
+        "opaque",
+        *(["approved"] if questions and questions.approved else []),
+    ]
     return {name: getattr(questions, name) for name in names} if questions else None
 
 
