@@ -64,7 +64,7 @@ endurance: .venv/.dev tests/node/node_modules/.installed
 	for name in soak overload isolation fuzz proxy services examples; do $(BIN)/python -m endurance $$name || exit; done
 
 $(UV):
-	$(PYTHON) -m pip install --quiet --target .tools uv==0.13.15
+	$(PYTHON) -m pip install --quiet --upgrade --target .tools uv==0.13.15
 
 .venv/pyvenv.cfg: | $(UV)
 	$(UV) venv --quiet --python $(PYTHON) .venv

@@ -136,7 +136,7 @@ def _item_breaks(before: JsonObject, after: JsonObject, old: JsonObject, new: Js
             yield f"{hint} is no longer {json.dumps(safe)}"
     yield from Comparison(input_schema(before), input_schema(after), is_input=True).problems()
     if "outputSchema" in before and "outputSchema" not in after:
-        yield "the result is no longer structured"
+        yield "the result no longer has a schema"
     elif "outputSchema" in before:
         yield from Comparison(after["outputSchema"], before["outputSchema"], is_input=False).problems()
 

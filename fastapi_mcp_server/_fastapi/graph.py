@@ -330,6 +330,16 @@ def reads_credentials(graph: DependencyGraph) -> bool:
     return graph.tree is not None and reads(graph.tree.root)
 
 
+def checked_scopes(graph: DependencyGraph) -> set[str]:
+    """The scopes that reach a dependency which takes `SecurityScopes`. Nothing in the graph can check the others."""
+
+    def below(node: Dependant) -> set[str]:
+        own = [*(node.parent_oauth_scopes or ()), *(node.own_oauth_scopes or ())]
+        return set(own if node.security_scopes_param_name else ()).union(*map(below, node.dependencies))
+
+    return below(graph.tree.root) if graph.tree else set()
+
+
 def declared_names(graph: DependencyGraph) -> set[str]:
     """The names of the headers, cookies and query parameters that a tree declares as parameters."""
     names = set()

@@ -2,12 +2,14 @@
 
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import fields, replace
+from inspect import Parameter
 from typing import Annotated, get_args, get_origin
 
 from fastapi import params, security
 from fastapi.security.base import SecurityBase
+from starlette.requests import HTTPConnection
 
-from .functions import Function, markers_of, typed_parameters
+from .functions import Function, is_ours, markers_of, typed_parameters
 from .graph import GraphContext, build_graph
 
 _SCHEMES = [kind for kind in vars(security).values() if isinstance(kind, type) and issubclass(kind, SecurityBase)]
@@ -56,7 +58,17 @@ def _is_guard(depends: params.Depends) -> bool:
     assert depends.dependency is not None
     if isinstance(depends, params.Security) or isinstance(depends.dependency, SecurityBase):
         return True
-    return any(_is_guard(inner) for inner in _sub_dependencies(depends.dependency))
+    if is_ours(depends.dependency):
+        return False
+    parameters = typed_parameters(depends.dependency)
+    return any(map(_can_hold_credentials, parameters)) or any(map(_is_guard, _sub_dependencies(depends.dependency)))
+
+
+def _can_hold_credentials(parameter: Parameter) -> bool:
+    if markers := markers_of(parameter.annotation, parameter.default):
+        return isinstance(markers[-1], params.Header | params.Cookie)
+    kind = get_origin(parameter.annotation) or parameter.annotation
+    return isinstance(kind, type) and issubclass(kind, HTTPConnection)
 
 
 def _with_scopes(depends: params.Depends, scopes: Sequence[str]) -> params.Depends:

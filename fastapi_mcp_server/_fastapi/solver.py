@@ -59,6 +59,9 @@ class Solver:
         """Close the `yield` dependencies early, without an error."""
         await self.__aexit__()
 
+    def solved(self) -> list[Any]:
+        return list(self._cache.values())
+
     def yielded(self) -> list[Any]:
         """The values of the `yield` dependencies that are open."""
         return [value for key, value in self._cache.items() if is_generator(key[0])] if self._shield else []

@@ -3,7 +3,7 @@
 from typing import Annotated, Literal
 
 import pytest
-from fastapi import Depends, FastAPI, Header, HTTPException, Security
+from fastapi import Depends, FastAPI, Header, HTTPException, Request, Security
 from fastapi.security import APIKeyHeader, SecurityScopes
 
 from fastapi_mcp_server.testing import McpTestClient
@@ -34,7 +34,13 @@ def ask(client, key, argument, given=None, target="prompt"):
     return reply.error["message"] if reply.error else reply.result["completion"]["values"]
 
 
-@pytest.mark.parametrize("guard", [Depends(get_user), Security(get_user, scopes=["read"]), Security(check_header)])
+def check_request(request: Request) -> None:
+    check_header(request.headers["key"])
+
+
+@pytest.mark.parametrize(
+    "guard", [Depends(get_user), Security(get_user, scopes=["read"]), Depends(check_header), Depends(check_request)]
+)
 @pytest.mark.parametrize("target", ["prompt", "notes://{topic}"])
 def test_a_security_parameter_guards_suggestions(mcp, client, guard, target):
     @mcp.prompt

@@ -117,7 +117,7 @@ def test_results_may_gain_fields_but_not_lose_them(breaks):
         "result field a: the type was integer, and is now integer or null",
         "result field b: it was removed",
     ]
-    assert breaks(tool(gives=old), tool(gives=str)) == ["the result is no longer structured"]
+    assert breaks(tool(gives=old), tool(gives=str)) == ["the result no longer has a schema"]
 
 
 @pytest.mark.parametrize(

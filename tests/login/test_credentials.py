@@ -118,6 +118,17 @@ def test_a_jwt_bearer_of_the_app_accepts_the_apps_own_credential(store, host, ro
             assert "own ada" in (text(until(client, start(client, name))) if router else client.call_tool(name).text)
 
 
+def test_a_tool_that_repeats_the_credential_does_not_give_it_away(store, host):
+    app = build(store, credential=lambda grant: "good-on-every-route")
+
+    @app.state.mcp.tool(read_only=True)
+    def echo(request: Request) -> str:
+        return request.headers["authorization"]
+
+    with McpTestClient(app, headers=bearer(host.log_in())) as client:
+        assert client.call_tool("echo").text == "Bearer [hidden]"
+
+
 def test_middleware_never_sees_the_credential_on_the_way_out(store, visit):
     app = build(store, credential=lambda grant: "own")
 

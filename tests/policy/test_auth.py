@@ -5,10 +5,10 @@ from typing import Annotated
 
 import pytest
 from fastapi import Depends, FastAPI, Header, HTTPException, Request, Security
-from fastapi.security import APIKeyHeader, HTTPBearer, OAuth2PasswordBearer
+from fastapi.security import APIKeyHeader, HTTPBearer, OAuth2PasswordBearer, SecurityScopes
 from pydantic import BaseModel
 
-from fastapi_mcp_server import Ask, Cache, McpContext, McpGroup, McpRouter, Progress, RateLimit
+from fastapi_mcp_server import Ask, Cache, McpContext, McpGroup, McpRouter, Progress, RateLimit, ResourceLink
 from fastapi_mcp_server.auth import Identity, ProtectedResource
 from fastapi_mcp_server.testing import AsyncMcpTestClient
 
@@ -315,6 +315,35 @@ async def test_scopes_on_the_endpoints_dependencies_are_enforced(place):
         assert (await ada.request("tools/list")).status_code == 200
         refused = await bob.request("tools/list")
     assert refused.status_code == 403 and 'scope="staff"' in refused.headers["www-authenticate"]
+
+
+@pytest.mark.parametrize("passes_on", [lambda identity: identity, lambda identity: identity.subject])
+async def test_scopes_inside_auth_that_nothing_checks_are_enforced(passes_on):
+    def caller(identity: Annotated[Identity, Security(who, scopes=["admin"])]):
+        return passes_on(identity)
+
+    for scopes, status in (("admin", 200), ("read", 403)):
+        async with connect(serve(auth=caller)[1], user="ada", scopes=scopes) as ada:
+            assert (await ada.request("tools/list")).status_code == status
+
+
+async def test_a_dependency_that_takes_the_scopes_is_left_to_check_them():
+    def user(needed: SecurityScopes):
+        return "ada" if needed.scopes == ["read"] else None
+
+    async with connect(serve(auth=lambda name=Security(user, scopes=["read"]): name)[1]) as ada:
+        assert (await ada.request("tools/list")).status_code == 200
+
+
+async def test_a_resource_list_of_the_apps_own_shows_only_what_the_caller_may_read():
+    mcp, app = serve()
+    mcp.add_resource("open://{n}", lambda n: "", name="open")
+    mcp.add_resource("scoped://{n}", lambda n: "", name="scoped", scopes=["admin"])
+    mcp.add_resource("hidden://{n}", lambda n: "", name="hidden", visible=lambda: False)
+    mcp.resource_list(lambda: [ResourceLink(f"{name}://1", name) for name in ("open", "scoped", "hidden", "other")])
+    for scopes, names in (("admin", ["open", "scoped", "other"]), ("", ["open", "other"])):
+        async with connect(app, user="ada", scopes=scopes) as ada:
+            assert [each["name"] for each in await ada.list_resources()] == names
 
 
 async def test_auth_need_not_pass_on_the_scopes_that_it_checks_itself():

@@ -51,6 +51,26 @@ class Diaries:
             await self.mcp.notify_resource_updated(uri)
 
 
+@pytest.mark.parametrize("has_authorizer", [False, True])
+async def test_a_function_that_knows_the_caller_can_refuse_a_subscription(era, has_authorizer):
+    mcp = with_notes(McpRouter(subscriptions=True, auth=who))
+
+    @mcp.resource("diaries://{owner}")
+    def diary(owner: str, caller: Annotated[Identity, Depends(who)]) -> str:
+        assert not has_authorizer
+        if caller.subject != owner:
+            raise HTTPException(403)
+        return owner
+
+    if has_authorizer:
+        mcp.subscription_authorizer(lambda uri: uri != BOBS)
+    async with connect(app_of(mcp), era, user="ada") as ada:
+        stream = await follow(ada, era, ADAS, BOBS)
+        for uri in (ADAS, BOBS):
+            await mcp.notify_resource_updated(uri)
+        assert await heard(mcp, stream) == [ADAS]
+
+
 async def test_a_subscriber_hears_only_of_what_it_may_read(era):
     site = Diaries()
     async with connect(site.app, era, user="ada") as ada:

@@ -79,7 +79,20 @@ async def list_resources(call: Call) -> Result:
         resources = await access.declared(call, "resource")
         return await _page(call, b"resources", [item for item in resources if not item.template.variables])
     personal = call.plan(handler).graph.tree is not None or bool(call.server.interceptors)
-    result = await own_list(call, handler, lambda page: _own_page(call, page))
+    links, cursor = await own_list(call, handler, _own_page)
+    named = [[resource for resource, _ in call.server.catalog.match(link.uri)] for link in links]
+    resources = list(dict.fromkeys(resource for each in named for resource in each))
+    personal |= any(each.predicates or call.plan(each).graph.scopes for each in resources)
+    with_scopes = [
+        each for each in resources if call.server.settings.list_unauthorized or access.has_scopes(call, each)
+    ]
+    allowed = set(await access.visible(call, with_scopes))
+    links = [link for link, each in zip(links, named, strict=True) if not each or allowed.intersection(each)]
+    try:
+        entries = [shaping.resource_entry(link, call.message.version) for link in links]
+        result = Result.of(compact(resources=entries, nextCursor=next_cursor(call, cursor)))
+    except ValueError as error:
+        raise InvalidResult(unencodable(error)) from None
     result.members += hint(call, personal=personal)
     return result
 
@@ -99,17 +112,13 @@ def next_cursor(call: Call, cursor: str | None) -> str | None:
     return cursor
 
 
-def _own_page(call: Call, page: Any) -> Result:
+def _own_page(page: Any) -> tuple[list[ResourceLink], str | None]:
     if isinstance(page, list | tuple):
         page = ResourcePage(page)
     links = list(page.resources) if isinstance(page, ResourcePage) else None
     if links is None or not all(isinstance(link, ResourceLink) for link in links):
         raise InvalidResult("a resource list must be a ResourcePage or a list of ResourceLink")
-    try:
-        entries = [shaping.resource_entry(link, call.message.version) for link in links]
-        return Result.of(compact(resources=entries, nextCursor=next_cursor(call, page.next_cursor)))
-    except ValueError as error:
-        raise InvalidResult(unencodable(error)) from None
+    return links, page.next_cursor
 
 
 def _cursor(call: Call) -> str | None:

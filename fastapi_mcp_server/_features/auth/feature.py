@@ -18,7 +18,7 @@ from ..._call.identity import Identity
 from ..._call.runtime import MountedEndpoint
 from ..._call.server import Feature
 from ..._fastapi import GraphContext, add_root_route, build_graph, is_bare_scheme
-from ..._fastapi.graph import reads_credentials
+from ..._fastapi.graph import checked_scopes, reads_credentials
 from ..._protocol.content import compact
 
 _CORS = {"access-control-allow-origin": "*", "access-control-allow-headers": "*"}
@@ -66,9 +66,10 @@ def _authenticator(auth: Any) -> Callable[..., Awaitable[None]]:
     own_scopes = set(getattr(marker, "scopes", None) or ())
 
     @lru_cache(maxsize=16)
-    def inner_scopes(path_names: frozenset[str]) -> set[str]:
-        """The scopes that `auth` asks of its own dependencies. The identity that it returns need not have them."""
-        return build_graph(None, [marker], GraphContext(path_names)).scopes - own_scopes
+    def inner_scopes(path_names: frozenset[str]) -> tuple[set[str], set[str]]:
+        """The scopes that `auth` asks of its own dependencies: all, and those that one of them checks itself."""
+        graph = build_graph(None, [marker], GraphContext(path_names))
+        return graph.scopes - own_scopes, checked_scopes(graph) - own_scopes
 
     async def authenticate(request: Request, who: Any = marker) -> None:
         if who is None or who == "":
@@ -77,9 +78,12 @@ def _authenticator(auth: Any) -> Callable[..., Awaitable[None]]:
             raise TypeError(f"`auth` must return an Identity or a subject string, not {type(who).__name__}.")
         call: Call = request.scope[SCOPE_KEY]
         identity = Identity(who) if isinstance(who, str) else who
-        missing = call.endpoint.graph.scopes.difference(identity.scopes)
-        if missing and not missing.issubset(inner_scopes(call.endpoint.graph_context.path_names)):
-            raise insufficient_scope(call, identity, missing)
+        if missing := call.endpoint.graph.scopes.difference(identity.scopes):
+            # `auth` need not pass on the scopes that it has asked of its own dependencies, if the caller has them.
+            inner, checked = inner_scopes(call.endpoint.graph_context.path_names)
+            held = (each.scopes for each in call.solver.solved() if isinstance(each, Identity))
+            if not missing.issubset(checked.union(*map(inner.intersection, held))):
+                raise insufficient_scope(call, identity, missing)
         call.identity = identity
 
     return authenticate

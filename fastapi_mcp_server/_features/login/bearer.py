@@ -10,6 +10,7 @@ from ..._call.access import require_changes
 from ..._call.call import SCOPE_KEY, Login
 from ..._call.identity import STORED_CLAIMS, Identity
 from ..._fastapi.hooks import replace_headers
+from ..._protocol.secrets import credentials_in
 from ..auth.bearer import Bearer, _Verified
 from ..auth.claims import Claims, InvalidToken
 from .approvals import Approvals
@@ -67,6 +68,9 @@ class LoginBearer(Bearer):
         # Not on a REST route, whose response goes to the host as it is and could give the credential away.
         if admission.headers is not None and (call := connection.scope.get(SCOPE_KEY)):
             call.round.credential_headers = frozenset(admission.headers)
+            call.secrets += tuple(
+                credentials_in({k.decode(): v.decode("latin-1") for k, v in admission.headers.items()})
+            )
             replaced = {b"authorization", *admission.headers}
             kept = [(name, value) for name, value in connection.scope["headers"] if name not in replaced]
             # The app's middleware holds the request's scope, and could renew a credential that it found there.

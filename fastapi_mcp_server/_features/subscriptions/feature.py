@@ -9,7 +9,7 @@ from ..._call import access, sessions
 from ..._call.call import Call
 from ..._call.capacity import Quota
 from ..._call.interruptions import unwrap
-from ..._call.invoke import invoke, solve
+from ..._call.invoke import invoke, run, solve
 from ..._call.methods.resources import find_resource
 from ..._call.runtime import Method
 from ..._call.serve import Stream
@@ -201,7 +201,10 @@ async def _is_refusal(call: Call, error: BaseException, quiet: bool) -> bool:
 
 
 async def _authorize(call: Call, uri: str) -> bool:
-    """Run the resource's dependencies, but not its handler. Each URI gets dependency values of its own."""
+    """Run the resource's dependencies, and then the authorizer. Each URI gets dependency values of its own.
+
+    With no authorizer, a function that takes dependencies runs too, because it can know the caller and refuse.
+    """
     resource, variables = await find_resource(call, uri)
     plan = call.plan(resource)
     values, _ = plan.arguments.bind(variables)
@@ -214,10 +217,13 @@ async def _authorize(call: Call, uri: str) -> bool:
     call.target.name, call.target.arguments = uri, variables
     try:
         async with solver:
-            await solve(call, plan, values)
-            allowed = authorizer is None or await invoke(
-                call, authorizer, {**variables, "uri": uri}, lambda value: value is True
-            )
+            values = await solve(call, plan, values)
+            if authorizer is not None:
+                allowed = await invoke(call, authorizer, {**variables, "uri": uri}, lambda value: value is True)
+            elif resource.runner.function is not None and values.keys() - plan.arguments.own:
+                allowed = await run(call, resource, plan, variables, values, lambda value: value is not None)
+            else:
+                allowed = True
     finally:
         call.round.solver, call.target.name, call.target.arguments = shared, None, None
     return allowed
