@@ -2,8 +2,7 @@
 
 import asyncio
 import random
-import threading
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Annotated, Any
 
@@ -115,7 +114,7 @@ async def test_calls_that_come_together_do_not_undo_each_other(offer):
 def test_nor_do_calls_that_reach_different_workers(tmp_path):
     stored = dict(FERN)
 
-    def change(fields):
+    def worker():
         app, mcp = FastAPI(), McpRouter(name="garden", backend=f"sqlite:///{tmp_path}/state.db")
 
         @app.get("/plant")
@@ -128,14 +127,16 @@ def test_nor_do_calls_that_reach_different_workers(tmp_path):
             stored.update(plant.model_dump())
 
         app.include_router(mcp)
-        with McpTestClient(app) as client:
-            started.wait(30)
-            client.call_tool("save", fields)
+        return McpTestClient(app)
 
-    started = threading.Barrier(2)
-    with ThreadPoolExecutor() as pool:
-        for done in as_completed(pool.submit(change, each) for each in [{"watered": True}, {"name": "Ivy"}]):
-            done.result()  # In this order, a worker that fails to start is reported, and not the one that waits for it.
+    with worker() as one, worker() as other, ThreadPoolExecutor() as pool:
+        list(
+            pool.map(
+                lambda client, fields: client.call_tool("save", fields),
+                (one, other),
+                [{"watered": True}, {"name": "Ivy"}],
+            )
+        )
     assert stored == {**FERN, "watered": True, "name": "Ivy"}
 
 
