@@ -157,9 +157,7 @@ async def seal_state(server: "Runtime[Any]", plaintext: bytes, binding: bytes) -
     keys = server.settings.protector
     if isinstance(keys, KeyRing) and keys._is_random:
         secret, lifetime = keys._keys[keys._active].hex(), server.settings.limits.state_lifetime
-        with suppress(
-            Rejection
-        ):  # The store is down. This worker can still unseal, and the others say why they cannot.
+        with suppress(Rejection):  # The store is down. This worker can still unseal, and the others say why not.
             await server.bus.write(f"key:{keys._active}", _FORMAT, secret, 2 * lifetime)
     return await keys.seal(plaintext, binding)
 

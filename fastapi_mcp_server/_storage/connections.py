@@ -68,16 +68,16 @@ class Connections(Generic[C]):
         disconnect: Callable[[C], Awaitable[None]],
         *,
         size: int,
-        connection_error: type[Exception] | tuple[type[Exception], ...],
+        connection_error: tuple[type[Exception], ...],
+        refusal: tuple[type[Exception], ...],
         passwords: list[str],
-        refusal: tuple[type[Exception], ...] = (),
     ) -> None:
         if size < 1:
             raise ValueError("max_connections must be at least 1.")
         self._connect = connect
         self._disconnect = disconnect
         self._size = size
-        self._connection_errors = connection_error if isinstance(connection_error, tuple) else (connection_error,)
+        self._connection_errors = connection_error
         self._refusal: tuple[type[Exception], ...] = (Refused, *refusal)
         self._passwords = passwords
         self._pools: dict[tuple[int, asyncio.AbstractEventLoop], _Pool[C]] = {}

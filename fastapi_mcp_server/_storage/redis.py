@@ -67,7 +67,7 @@ class RedisBackend:
         self._factory: Any = factory
         self._connections: Connections[Any] = Connections(
             self._connect,
-            self._disconnect,
+            lambda connection: connection.disconnect(nowait=True),
             size=max_connections,
             connection_error=(redis.ConnectionError, redis.ReadOnlyError),
             refusal=(redis.ResponseError, redis.AuthenticationError),
@@ -137,9 +137,6 @@ class RedisBackend:
         connection = self._factory.make_connection()
         await connection.connect()
         return connection
-
-    async def _disconnect(self, connection: Any) -> None:
-        await connection.disconnect(nowait=True)
 
 
 def _factory(redis: Any, url: str) -> Any:

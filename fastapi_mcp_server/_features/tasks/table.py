@@ -125,9 +125,8 @@ class TaskTable:
             return 0
         # The ids are read first, so that SQLite's writers do not wait for the search.
         ids = {f"id{n}": id_ for n, (id_,) in enumerate(await self._run(_SURPLUS, queue=queue, kept=self._max_results))}
-        return len(
-            ids and await self._run(f"DELETE FROM mcp_tasks WHERE id IN (:{', :'.join(ids)}) RETURNING 1", **ids)
-        )
+        delete = f"DELETE FROM mcp_tasks WHERE id IN (:{', :'.join(ids)}) RETURNING 1"
+        return len(ids and await self._run(delete, **ids))
 
     async def _run(self, statement: str, /, **values: Any) -> list[Any]:
         return await self.database.execute(_TASKS, statement, values)
