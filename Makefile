@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 PROJECT := --editable . --all-extras --requirements pyproject.toml
-PARALLEL := --numprocesses 3 --dist worksteal
+PARALLEL := --numprocesses 4 --dist worksteal
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 # The tests start hundreds of interpreters. Without cached bytecode, each compiles every library again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -13,6 +13,7 @@ from pydantic import BaseModel, Discriminator, Field, JsonValue, Tag, create_mod
 
 from fastapi_mcp_server import McpContext, McpRouter
 from fastapi_mcp_server.testing import McpTestClient
+from tests.support.schemas import needs_pydantic
 
 checked = []
 
@@ -187,7 +188,7 @@ def test_a_wide_schema_does_not_multiply_the_errors_of_a_list(kind, item):
     assert "where[0]" in text and "where[1]" not in text and len(text) < 2000
 
 
-@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("depth", [1, pytest.param(2, marks=needs_pydantic(2, 13))])
 def test_a_wide_union_does_not_multiply_the_errors_of_a_list(depth):
     kind, sent = int, [{}] * 900
     for level in range(depth):

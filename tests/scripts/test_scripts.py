@@ -156,14 +156,14 @@ async def test_a_caller_has_a_share_of_the_scripts_and_a_cancel_frees_it():
     kitchen = Kitchen(limits=Limits(max_scripts=2))
     async with AsyncMcpTestClient(kitchen.app) as client:
         code = "await call('plan_meal', {'day': 99})\nawait call('plan_meal', {'day': 1})"
-        running = asyncio.create_task(client.call_tool("run_script", {"code": code}))
+        running = await client.start("tools/call", {"name": "run_script", "arguments": {"code": code}})
         await asyncio.to_thread(kitchen.stuck.wait, 10)
         assert (await client.call_tool("run_script", {"code": "1"})).status_code == 429
         assert (await client.call_tool("run_script", {"code": "1"}, headers={"user": "bob"})).structured
         ended = asyncio.Event()
         kitchen.mcp.on_call_finish(lambda context, record: record.target == "run_script" and ended.set())
-        running.cancel()
-        await ended.wait()
+        await running.cancel()
+        await asyncio.wait_for(ended.wait(), 30)  # Sooner than the call's own timeout.
         assert (await client.call_tool("run_script", {"code": "1"})).structured
     assert (kitchen.plan, interpreters()) == ([], [])
 
