@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from .job import Setup
@@ -43,7 +44,6 @@ def environment() -> dict[str, str]:
     """No server looks for updates, exports telemetry or takes settings from this machine."""
     dropped = ("OTEL_", "FASTMCP_", "PYTHONDONTWRITEBYTECODE")
     return {name: value for name, value in os.environ.items() if not name.startswith(dropped)} | {
-        "XDG_STATE_HOME": str(ROOT / ".venv-bench" / "state"),
         "FASTMCP_CHECK_FOR_UPDATES": "off",
         "FASTMCP_ENV_FILE": os.devnull,
         "FASTMCP_LOG_LEVEL": "CRITICAL",
@@ -56,9 +56,10 @@ def environment() -> dict[str, str]:
 async def python(
     *arguments: str, pass_fds: tuple[int, ...] = (), interpreter: str | Path = sys.executable
 ) -> AsyncIterator[asyncio.subprocess.Process]:
-    pipe = asyncio.subprocess.PIPE
+    pipe, state = asyncio.subprocess.PIPE, TemporaryDirectory(prefix="benchmark-")
+    variables = {**environment(), "XDG_STATE_HOME": state.name}
     process = await asyncio.create_subprocess_exec(
-        interpreter, *arguments, cwd=ROOT, env=environment(), stdin=pipe, stdout=pipe, pass_fds=pass_fds
+        interpreter, *arguments, cwd=ROOT, env=variables, stdin=pipe, stdout=pipe, pass_fds=pass_fds
     )
     try:
         yield process
@@ -66,6 +67,7 @@ async def python(
         with suppress(ProcessLookupError):
             process.kill()
         await process.wait()
+        state.cleanup()
 
 
 @asynccontextmanager

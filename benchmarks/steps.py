@@ -66,6 +66,7 @@ class Direct:
         fields = {**request_fields(80), "Content-Length": str(len(content)), **headers}
         scope = {"type": "http", "method": "POST", "scheme": "http", "path": path, "query_string": b""}
         scope |= {"server": (HOST, 80), "client": (HOST, 1), "root_path": "", "http_version": "1.1"}
+        scope["asgi"] = {"version": "3.0", "spec_version": "2.4"}
         scope["headers"] = [(name.lower().encode(), value.encode()) for name, value in fields.items()]
         return _DirectResponse(self, scope, content)
 

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
@@ -25,6 +26,7 @@ from pydantic_core import SchemaError
 from starlette.datastructures import UploadFile
 from typing_extensions import TypedDict
 
+from .._cache import BoundedCache
 from .._fastapi import EMPTY, Function, Parameter, innermost, is_embedded, name_of, not_an_argument
 from .._protocol.codec import JsonObject
 from .._protocol.param_headers import KEYWORD
@@ -35,6 +37,8 @@ from .repair import Shape
 from .type_aliases import without_alias
 
 _FOREIGN_CONTEXT = "has the Context of another MCP library. Annotate it as McpContext"
+_SIMPLE = (NoneType, bool, int, str)
+_adapters: BoundedCache[Any, tuple[TypeAdapter[Any], JsonObject]] = BoundedCache(256)
 _STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     **dict.fromkeys(("minimum", "exclusiveMinimum", "minLength", "minItems"), max),
     **dict.fromkeys(("maximum", "exclusiveMaximum", "maxLength", "maxItems"), min),
@@ -155,6 +159,20 @@ def accepted_names(
 
 
 def build_adapter(parameters: Sequence[Parameter], hints: dict[str, Any]) -> tuple[TypeAdapter[Any], JsonObject]:
+    """The validator and the schema. They are half of a declaration's cost, so equal parameters share them.
+
+    Only classes and simple defaults are compared. Other annotations can be equal and still differ.
+    """
+    if not all(
+        isinstance(p.annotation, type) and (p.default is EMPTY or type(p.default) in _SIMPLE) for p in parameters
+    ):
+        return _build_adapter(parameters, hints)
+    key = tuple((p.key, p.annotation, type(p.default), p.default) for p in parameters)
+    _adapters.put(key, built := _adapters.get(key) or _build_adapter(parameters, hints))
+    return built[0], deepcopy(built[1])
+
+
+def _build_adapter(parameters: Sequence[Parameter], hints: dict[str, Any]) -> tuple[TypeAdapter[Any], JsonObject]:
     try:
         # Unlike a model, a TypedDict takes any name as a field: `schema`, `model_config`, `_private`.
         fields = TypedDict("Arguments", hints)  # type: ignore[misc]
@@ -164,7 +182,7 @@ def build_adapter(parameters: Sequence[Parameter], hints: dict[str, Any]) -> tup
     except (PydanticUserError, SchemaError) as error:
         if len(parameters) > 1:
             for parameter in parameters:
-                build_adapter([parameter], {parameter.key: hints[parameter.key]})
+                _build_adapter([parameter], {parameter.key: hints[parameter.key]})
         failed = parameters[0]
         if isinstance(error, SchemaError):
             raise TypeError(f"{_label(failed)} has an invalid constraint: {' '.join(str(error).split())}") from None

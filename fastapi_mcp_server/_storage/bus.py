@@ -210,10 +210,7 @@ class Bus:
     def read(self, key: str, *, with_tasks: bool = False) -> Awaitable[Mapping[str, str]]:
         if with_tasks and (records := self.task_records):
             return records._database.breaker.call(records.read, f"{self._prefix}:{key}")
-        store = self._store
-        if store.file and not store.file.exists():  # Every call in a 2025 session reads, so this saves its timer.
-            return store.file.read(key)
-        return self._call(store.backend.read, f"{self._prefix}:{key}")
+        return self._call(self._store.backend.read, f"{self._prefix}:{key}")
 
     def write(
         self, key: str, field: str, value: str | None, ttl: float, *, with_tasks: bool = False

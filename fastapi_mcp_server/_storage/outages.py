@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from .._log import logger
 from .._protocol.errors import Rejection, unavailable
+from .._timeouts import within
 from .connections import Refused
 
 P = ParamSpec("P")
@@ -68,8 +69,7 @@ class CircuitBreaker:
             raise self.rejection(None)
         began = time.monotonic()
         try:
-            async with asyncio.timeout(self.timeout):
-                return await function(*args, **kwargs)
+            return await within(self.timeout, function(*args, **kwargs))
         except Exception as error:
             now = time.monotonic()
             if now - began >= self.timeout / 2:

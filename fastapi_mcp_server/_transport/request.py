@@ -26,7 +26,7 @@ from .._protocol.jsonrpc import Envelope, is_id
 from .._protocol.param_headers import Headers, check_header, mismatch
 from .._protocol.versions import BY_NAME, HANDSHAKE, STATELESS, ProtocolVersion, newest_first
 from .._settings import Limits
-from .timeouts import within
+from .._timeouts import within
 
 Versions = frozenset[ProtocolVersion]
 

@@ -11,6 +11,7 @@ from fastapi.testclient import TestClient
 from pydantic import BaseModel, ConfigDict, Field, RootModel, create_model
 from typing_extensions import TypeAliasType
 
+from fastapi_mcp_server import Argument
 from fastapi_mcp_server.testing import McpTestClient
 from tests.catalog import postponed
 from tests.support.schemas import check, failure, listed, properties, taking
@@ -382,3 +383,28 @@ class TestWrittenSchema:
     def test_a_wrong_one_is_refused_at_registration(self, mcp, written):
         with pytest.raises((TypeError, ValueError), match="Tool 'tool': input_schema"):
             mcp.add_tool(lambda **arguments: None, name="tool", input_schema=written)
+
+
+def test_tools_with_equal_parameters_share_nothing_that_a_host_sees(mcp, client):
+    def first(n: int = 1):
+        return n
+
+    def second(n: int = True):
+        return n
+
+    def third(n: int = 1):
+        """Args:
+        n: How many.
+        """
+
+    mcp.add_tool(first, name="renamed", arguments={"n": Argument(name="count", description="A count.")})
+    for function in (third, first, second):
+        mcp.add_tool(function)
+    shown = [tool["inputSchema"]["properties"] for tool in client.list_tools()]
+    assert [[(name, each.get("description")) for name, each in tool.items()] for tool in shown] == [
+        [("count", "A count.")],
+        [("n", "How many.")],
+        [("n", None)],
+        [("n", None)],
+    ]
+    assert shown[3]["n"]["default"] is True
