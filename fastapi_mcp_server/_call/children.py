@@ -46,7 +46,7 @@ class ToolCaller:
 
     async def call(self, name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         """Returns the result's plain value, whole. Raises `ToolError` if the call fails or is refused."""
-        return await call_child(self._call, name, arguments)
+        return plain_value(await call_child(self._call, name, arguments))
 
     def call_sync(self, name: str, arguments: Mapping[str, Any] | None = None) -> Any:
         """`call`, for `def` code."""
@@ -88,7 +88,7 @@ class _ChildDelivery(Delivery):
 
 async def call_child(
     parent: Call, name: str, arguments: Mapping[str, Any] | None, guard: Callable[[Tool], None] | None = None
-) -> Any:
+) -> ToolOutput:
     """A script has a `guard`. Its values may reach a model, so internal tools are unknown and results are cleaned."""
     children, limits = _children_of(parent), parent.limits
     ancestors = list(parent.lineage())
@@ -98,7 +98,9 @@ async def call_child(
     first.count += 1
     if first.count > limits.max_child_calls:
         raise ToolError(f"One call can make {limits.max_child_calls} calls of other tools (Limits.max_child_calls).")
-    params = {"name": name, "arguments": as_sent(dict(arguments or {}))}
+    params: dict[str, Any] = {"name": name, "arguments": dict(arguments or {})}
+    if guard is None:  # A script's arguments are JSON already.
+        params["arguments"] = as_sent(params["arguments"])
     meta = {key: value for key, value in parent.message.meta.items() if key != "progressToken"}
     message = parent.message._replace(method="tools/call", params=params, meta=meta, read_digits=None)
     # Its dependencies must not replace what the parent's have put on `request.state`, such as a session.
@@ -114,7 +116,7 @@ async def call_child(
     if outcome.kind == "paused":
         raise Unanswered
     parent.check()
-    return _plain_value(child, outcome)
+    return _output_of(child, outcome)
 
 
 async def _in_own_task(child: Call) -> Outcome:
@@ -171,7 +173,7 @@ def _children_of(call: Call) -> Children:
     return call.round.children
 
 
-def _plain_value(child: Call, outcome: Outcome) -> Any:
+def _output_of(child: Call, outcome: Outcome) -> ToolOutput:
     reply, name = outcome.reply, _public_name(child) or "An internal tool"
     if not isinstance(reply, ChildResult):
         said = reply.message if isinstance(reply, McpError) else detail_of(reply) if isinstance(reply, Response) else ""
@@ -180,6 +182,10 @@ def _plain_value(child: Call, outcome: Outcome) -> Any:
     if output.is_error:
         said = "\n".join(filter(None, map(text_of, output.blocks))) or (output.structured or b"").decode()
         raise ToolError(f"{name} failed: {said}")
+    return output
+
+
+def plain_value(output: ToolOutput) -> Any:
     if output.structured is not None:
         value = from_json(output.structured)
         return value["result"] if output.is_wrapped and value.keys() - {LINKS} == {"result"} else value

@@ -10,7 +10,7 @@ from starlette.requests import Request
 
 from ..._call.call import SCOPE_KEY, Call
 from ..._call.capacity import Quota
-from ..._call.children import Tools, call_child
+from ..._call.children import Tools, call_child, plain_value
 from ..._call.errors import tally
 from ..._call.server import Feature, Server
 from ..._catalog.tool import Tool
@@ -62,7 +62,10 @@ class Scripts(Feature):
                 raise ToolError(f"Arguments can have {call.limits.max_body_bytes} bytes (Limits.max_body_bytes).")
             match _read(request):
                 case [str(name), dict() | None as arguments]:
-                    value = await call_child(call, name, arguments, guard)
+                    output = await call_child(call, name, arguments, guard)
+                    if output.structured is not None and not output.is_wrapped:
+                        return output.structured.decode()
+                    value = plain_value(output)
                     return to_json(compact(value=value).get("value")).decode()  # Images and links become dicts.
             raise ToolError('Write call("tool_name", {"argument": 1}).')
 
