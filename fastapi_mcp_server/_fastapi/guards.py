@@ -16,21 +16,27 @@ _SCHEMES = [kind for kind in vars(security).values() if isinstance(kind, type) a
 _BARE_CALLS = {base.__call__ for kind in _SCHEMES for base in kind.__mro__ if issubclass(base, SecurityBase)}
 
 
-def guards_of(function: Function, known: Container[str], context: GraphContext) -> list[params.Depends]:
+def guards_of(
+    function: Function, known: Container[str], context: GraphContext, *, only_declared: bool = False
+) -> list[params.Depends]:
     """The security dependencies among a function's parameters, for a call that has only the arguments in `known`.
 
     A security dependency that needs an unknown argument is replaced by its own security dependencies. If those are
     only FastAPI's schemes, which read a credential without checking it, the dependency is kept and the call fails.
+    One that is declared, by `Security` or a scheme, is replaced only if a declared one is left to check the caller:
+    another may be a database session that takes the request.
     """
     guards = []
     for depends in _sub_dependencies(function):
-        if not _is_guard(depends):
+        if not _is_guard(depends, only_declared):
             continue
         needed = build_graph(lambda: None, [depends], context).parameters
-        inner = [] if all(p.name in known for p in needed) else guards_of(_callee(depends, context), known, context)
-        if all(is_bare_scheme(guard.dependency) for guard in inner):
+        callee, can_run = _callee(depends, context), all(p.name in known for p in needed)
+        checks = [] if can_run else guards_of(callee, known, context, only_declared=_is_guard(depends, True))
+        if all(is_bare_scheme(guard.dependency) for guard in checks):
             guards.append(depends)
         else:
+            inner = guards_of(callee, known, context, only_declared=only_declared)
             guards += [_with_scopes(guard, getattr(depends, "scopes", None) or ()) for guard in inner]
     return guards
 
@@ -54,14 +60,15 @@ def _callee(depends: params.Depends, context: GraphContext) -> Function:
     return context.overrides.get(depends.dependency, depends.dependency)
 
 
-def _is_guard(depends: params.Depends) -> bool:
+def _is_guard(depends: params.Depends, only_declared: bool) -> bool:
     assert depends.dependency is not None
     if isinstance(depends, params.Security) or isinstance(depends.dependency, SecurityBase):
         return True
     if is_ours(depends.dependency):
         return False
-    parameters = typed_parameters(depends.dependency)
-    return any(map(_can_hold_credentials, parameters)) or any(map(_is_guard, _sub_dependencies(depends.dependency)))
+    if not only_declared and any(map(_can_hold_credentials, typed_parameters(depends.dependency))):
+        return True
+    return any(_is_guard(inner, only_declared) for inner in _sub_dependencies(depends.dependency))
 
 
 def _can_hold_credentials(parameter: Parameter) -> bool:

@@ -340,6 +340,7 @@ async def test_a_resource_list_of_the_apps_own_shows_only_what_the_caller_may_re
     mcp.add_resource("open://{n}", lambda n: "", name="open")
     mcp.add_resource("scoped://{n}", lambda n: "", name="scoped", scopes=["admin"])
     mcp.add_resource("hidden://{n}", lambda n: "", name="hidden", visible=lambda: False)
+    mcp.add_resource("scoped://{+path}", lambda path: "", name="less_specific")
     mcp.resource_list(lambda: [ResourceLink(f"{name}://1", name) for name in ("open", "scoped", "hidden", "other")])
     for scopes, names in (("admin", ["open", "scoped", "other"]), ("", ["open", "other"])):
         async with connect(app, user="ada", scopes=scopes) as ada:

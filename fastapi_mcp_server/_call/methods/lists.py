@@ -83,11 +83,14 @@ async def list_resources(call: Call) -> Result:
     named = [[resource for resource, _ in call.server.catalog.match(link.uri)] for link in links]
     resources = list(dict.fromkeys(resource for each in named for resource in each))
     personal |= any(each.predicates or call.plan(each).graph.scopes for each in resources)
-    with_scopes = [
-        each for each in resources if call.server.settings.list_unauthorized or access.has_scopes(call, each)
+    visible = set(await access.visible(call, resources))
+    allowed = {each for each in visible if call.server.settings.list_unauthorized or access.has_scopes(call, each)}
+    # As in a read, the first match that the caller can see decides.
+    links = [
+        link
+        for link, each in zip(links, named, strict=True)
+        if not each or next(filter(visible.__contains__, each), None) in allowed
     ]
-    allowed = set(await access.visible(call, with_scopes))
-    links = [link for link, each in zip(links, named, strict=True) if not each or allowed.intersection(each)]
     try:
         entries = [shaping.resource_entry(link, call.message.version) for link in links]
         result = Result.of(compact(resources=entries, nextCursor=next_cursor(call, cursor)))
