@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-import anyio
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope
@@ -25,7 +24,7 @@ from .._protocol.param_headers import Headers
 from .._protocol.shaping import ToolOutput, shape
 from .._protocol.versions import STATELESS, ProtocolVersion
 from .._settings import Limits
-from .cancelation import Canceled, CancelToken, Reason
+from .cancelation import Canceled, CancelState
 from .identity import Identity, address_of, owner_of
 from .question_state import QuestionState, RoundEnded
 from .runtime import MountedEndpoint, Runtime
@@ -147,82 +146,6 @@ class Round:
     """True from when the dependencies begin to close."""
 
 
-class CancelState:
-    """Whether a call has been canceled, its timeout, and which part of its work a cancelation interrupts."""
-
-    reason: Reason | None = None
-    message: str | None = None
-    timeout: float = 0
-    timeout_setting = ""
-    """The name of the setting that `timeout` came from, for the error message."""
-    only_timeout = False
-    """True once an exposed route has done its work. Then nothing but a timeout may end the call."""
-    is_closed = False
-    _token: CancelToken | None = None
-    _scope: anyio.CancelScope | None = None
-    _timer: asyncio.TimerHandle | None = None
-    _deadline: float | None = None
-    timer_delay = math.inf
-    """If finite, the transport calls `start_timer` within these seconds. Most calls end sooner, and need no timer."""
-    child: "CancelState | None" = None
-
-    def __init__(self, channel: "Channel | None") -> None:
-        self.loop = asyncio.get_running_loop()
-        self._channel = channel
-
-    @property
-    def token(self) -> CancelToken:
-        if self._token is None:
-            self._token = CancelToken()
-            if self.reason:
-                self._token.cancel(self.reason, self.message)
-        return self._token
-
-    def cancel(self, reason: Reason, message: str | None = None) -> None:
-        if self.reason is not None or self.is_closed or (self.only_timeout and reason != "timeout"):
-            return
-        self.reason, self.message = reason, message
-        if self._token is not None:
-            self._token.cancel(reason, message)
-        if self._scope is not None:
-            self._scope.cancel()
-            if self._channel is not None:
-                self._channel.interrupted()
-        if self.child is not None:
-            self.child.cancel(reason, message)
-
-    @contextmanager
-    def forwarding(self, child: "CancelState") -> Iterator[None]:
-        self.child = child
-        try:
-            yield
-        finally:
-            self.child = None
-
-    def shut_down(self) -> None:
-        self.cancel("shutdown")
-
-    def arm(self, scope: anyio.CancelScope | None) -> anyio.CancelScope | None:
-        """Make `scope` the one that a cancelation interrupts, and return the previous one. None protects teardown."""
-        previous, self._scope = self._scope, scope
-        return previous
-
-    def set_timeout(self, seconds: float | None, setting: str = "Limits.call_timeout") -> None:
-        """Start the timeout again, or with None stop it."""
-        if self._timer is not None:
-            self._timer.cancel()
-        self._timer = self._deadline = None
-        if seconds is not None:
-            self.timeout, self.timeout_setting, self._deadline = seconds, setting, self.loop.time() + seconds
-            if seconds <= self.timer_delay:
-                self.start_timer()
-
-    def start_timer(self) -> None:
-        self.timer_delay = math.inf
-        if self._deadline is not None and self._timer is None:
-            self._timer = self.loop.call_at(self._deadline, self.cancel, "timeout")
-
-
 @dataclass(slots=True, eq=False, repr=False, weakref_slot=True)
 class Call:
     endpoint: MountedEndpoint
@@ -260,7 +183,7 @@ class Call:
 
     def __post_init__(self) -> None:
         self.server = self.endpoint.server
-        self.cancelation = CancelState(self.delivery.channel if self.parent is None else None)
+        self.cancelation = CancelState(self.delivery.channel.interrupted if self.parent is None else None)
 
     @property
     def limits(self) -> Limits:

@@ -1,7 +1,13 @@
-"""How a handler learns that its work is no longer wanted."""
+"""How a call is canceled, and how its handler learns that its work is no longer wanted."""
 
+import asyncio
+import math
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
+
+import anyio
 
 Reason = Literal["timeout", "disconnected", "canceled", "shutdown"]
 
@@ -51,3 +57,79 @@ class CancelToken:
         if self.reason is None:
             self.message, self.reason = message, reason
             self._event.set()
+
+
+class CancelState:
+    """Whether a call has been canceled, its timeout, and which part of its work a cancelation interrupts."""
+
+    reason: Reason | None = None
+    message: str | None = None
+    timeout: float = 0
+    timeout_setting = ""
+    """The name of the setting that `timeout` came from, for the error message."""
+    only_timeout = False
+    """True once an exposed route has done its work. Then nothing but a timeout may end the call."""
+    is_closed = False
+    _token: CancelToken | None = None
+    _scope: anyio.CancelScope | None = None
+    _timer: asyncio.TimerHandle | None = None
+    _deadline: float | None = None
+    timer_delay = math.inf
+    """If finite, the transport calls `start_timer` within these seconds. Most calls end sooner, and need no timer."""
+    child: "CancelState | None" = None
+
+    def __init__(self, on_interrupt: Callable[[], None] | None) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._on_interrupt = on_interrupt
+
+    @property
+    def token(self) -> CancelToken:
+        if self._token is None:
+            self._token = CancelToken()
+            if self.reason:
+                self._token.cancel(self.reason, self.message)
+        return self._token
+
+    def cancel(self, reason: Reason, message: str | None = None) -> None:
+        if self.reason is not None or self.is_closed or (self.only_timeout and reason != "timeout"):
+            return
+        self.reason, self.message = reason, message
+        if self._token is not None:
+            self._token.cancel(reason, message)
+        if self._scope is not None:
+            self._scope.cancel()
+            if self._on_interrupt is not None:
+                self._on_interrupt()
+        if self.child is not None:
+            self.child.cancel(reason, message)
+
+    @contextmanager
+    def forwarding(self, child: "CancelState") -> Iterator[None]:
+        self.child = child
+        try:
+            yield
+        finally:
+            self.child = None
+
+    def shut_down(self) -> None:
+        self.cancel("shutdown")
+
+    def arm(self, scope: anyio.CancelScope | None) -> anyio.CancelScope | None:
+        """Make `scope` the one that a cancelation interrupts, and return the previous one. None protects teardown."""
+        previous, self._scope = self._scope, scope
+        return previous
+
+    def set_timeout(self, seconds: float | None, setting: str = "Limits.call_timeout") -> None:
+        """Start the timeout again, or with None stop it."""
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = self._deadline = None
+        if seconds is not None:
+            self.timeout, self.timeout_setting, self._deadline = seconds, setting, self.loop.time() + seconds
+            if seconds <= self.timer_delay:
+                self.start_timer()
+
+    def start_timer(self) -> None:
+        self.timer_delay = math.inf
+        if self._deadline is not None and self._timer is None:
+            self._timer = self.loop.call_at(self._deadline, self.cancel, "timeout")

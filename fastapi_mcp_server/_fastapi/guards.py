@@ -23,7 +23,7 @@ def guards_of(
 
     A security dependency that needs an unknown argument is replaced by its own security dependencies. If those are
     only FastAPI's schemes, which read a credential without checking it, the dependency is kept and the call fails.
-    One that is declared, by `Security` or a scheme, is replaced only if a declared one is left to check the caller:
+    One that reads credentials, or is declared by `Security` or a scheme, is replaced only if a declared one is left:
     another may be a database session that takes the request.
     """
     guards = []
@@ -32,7 +32,8 @@ def guards_of(
             continue
         needed = build_graph(lambda: None, [depends], context).parameters
         callee, can_run = _callee(depends, context), all(p.name in known for p in needed)
-        checks = [] if can_run else guards_of(callee, known, context, only_declared=_is_guard(depends, True))
+        checks_itself = _is_guard(depends, True) or any(map(_can_hold_credentials, typed_parameters(callee)))
+        checks = [] if can_run else guards_of(callee, known, context, only_declared=checks_itself)
         if all(is_bare_scheme(guard.dependency) for guard in checks):
             guards.append(depends)
         else:

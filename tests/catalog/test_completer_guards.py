@@ -123,11 +123,11 @@ def test_a_scheme_alone_never_stands_in_for_the_guard_around_it(mcp, app, kind):
         assert ask(client, "junk", "project") != ["secret"]
 
 
-@pytest.mark.parametrize("marker", [Depends, Security])
-def test_a_session_that_takes_the_request_does_not_stand_in_for_a_guard(mcp, client, marker):
+@pytest.mark.parametrize(("marker", "kind"), [(Depends, Key), (Security, Key), (Depends, Annotated[str, Header()])])
+def test_a_session_that_takes_the_request_does_not_stand_in_for_a_guard(mcp, client, marker, kind):
     def get_db(request: Request) -> None: ...
 
-    def member(project: str, key: Key, db: Annotated[None, Depends(get_db)]) -> None:
+    def member(project: str, key: kind, db: Annotated[None, Depends(get_db)]) -> None:
         raise HTTPException(403, "Not yours.")
 
     @mcp.prompt(completions={"project": ["secret"]})

@@ -118,15 +118,18 @@ def test_a_jwt_bearer_of_the_app_accepts_the_apps_own_credential(store, host, ro
             assert "own ada" in (text(until(client, start(client, name))) if router else client.call_tool(name).text)
 
 
-def test_a_tool_that_repeats_the_credential_does_not_give_it_away(store, host):
+def test_a_handler_that_repeats_the_credential_does_not_give_it_away(store, host):
     app = build(store, credential=lambda grant: "good-on-every-route")
 
     @app.state.mcp.tool(read_only=True)
+    @app.state.mcp.prompt
+    @app.state.mcp.resource("echo://it")
     def echo(request: Request) -> str:
         return request.headers["authorization"]
 
     with McpTestClient(app, headers=bearer(host.log_in())) as client:
-        assert client.call_tool("echo").text == "Bearer [hidden]"
+        replies = client.call_tool("echo"), client.get_prompt("echo"), client.read_resource("echo://it")
+    assert [reply.text for reply in replies] == ["Bearer [hidden]"] * 3
 
 
 def test_middleware_never_sees_the_credential_on_the_way_out(store, visit):

@@ -8,6 +8,7 @@ from ..._protocol import shaping
 from ..._protocol.codec import JsonObject
 from ..._protocol.content import compact
 from ..._protocol.jsonrpc import Result, optional, required
+from ..._protocol.secrets import hide_secrets
 from ..._schema.results import InvalidResult, convert, unencodable
 from ..._schema.sdk_results import prompt_parts
 from .. import access
@@ -52,7 +53,7 @@ async def get_prompt(call: Call) -> Result:
     def encode(value: Any) -> Result:
         turns, description, meta = convert(prompt_parts, value)
         messages = [shaping.message(turn, call.message.version) for turn in turns]
-        return Result.of({**described, **compact(description=description), "messages": messages}, meta)
+        return _result(call, {**described, **compact(description=description), "messages": messages}, meta)
 
     return await invoke(call, prompt, sent, lambda value: _encoded(lambda: encode(value)), "advise", translate)
 
@@ -65,7 +66,7 @@ async def read_resource(call: Call) -> Result:
 
     def encode(value: Any) -> Result:
         contents = resource.contents(value, uri)
-        return _encoded(lambda: Result.of({"contents": [shaping.resource_contents(c, version) for c in contents]}))
+        return _encoded(lambda: _result(call, {"contents": [shaping.resource_contents(c, version) for c in contents]}))
 
     result = await invoke(call, resource, variables, encode)
     cache, graph = resource.cache, call.plan(resource).graph
@@ -74,6 +75,11 @@ async def read_resource(call: Call) -> Result:
     public = cache.public and reusable and not (resource.predicates or graph.scopes or may_know_locale)
     result.members += shaping.cache_hint(version, cache.ttl if reusable else 0, public)
     return result
+
+
+def _result(call: Call, fields: JsonObject, meta: Any = None) -> Result:
+    """Without the credentials that the call was given or has sent."""
+    return Result.of(hide_secrets(fields, call.secrets, only_known=True) if call.secrets else fields, meta)
 
 
 def _encoded(encode: Callable[[], T]) -> T:
