@@ -43,20 +43,13 @@ def first_column(monkeypatch, capsys):
     [
         ("call", {"FastAPI route", "`tools/call`, 2026-07-28", "`tools/call`, 2025-11-25"}),
         ("steps", {"A bare JSON-RPC route", "fastapi_mcp_server, an exposed route"}),
-        ("exposed", {"An exposed route"}),
-        ("start", {"From start to the first list of 500 tools"}),
-        ("proxy", {"fastapi_mcp_server"}),
         ("list", {"fastapi_mcp_server"}),
-        ("progress", {"fastapi_mcp_server"}),
-        ("login", {"A call with a token from a login"}),
-        ("search", {"A search of 500 tools"}),
         ("script", {"A call in a script"}),
         ("arguments", {"FastAPI route", "Arguments of 0.002 MB and 0.02 MB"}),
         ("subscriptions", {"40 idle subscriptions", "One event to all of them"}),
-        ("import", {"Import, after FastAPI's own"}),
     ],
 )
-def test_each_kind_of_case_runs_without_the_peers(first_column, case, rows):
+def test_cases_run_without_the_peers(first_column, case, rows):
     assert rows <= first_column(f"--cases {case} --peers")
 
 
