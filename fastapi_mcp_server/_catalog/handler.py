@@ -45,7 +45,7 @@ def prefix_errors(what: str) -> Iterator[None]:
 
 @lru_cache(maxsize=2)
 def _no_arguments(text: bool) -> Arguments:
-    """Shared, because building a validator for each would be a third of the time to load a large document."""
+    """Shared, because every operation of a large document would otherwise build the same value."""
     return TypedArguments(None, (), {}, text=text)
 
 

@@ -80,9 +80,21 @@ async def list_resources(call: Call) -> Result:
         return await _page(call, b"resources", [item for item in resources if not item.template.variables])
     personal = call.plan(handler).graph.tree is not None or bool(call.server.interceptors)
     links, cursor = await own_list(call, handler, _own_page)
+    links, is_guarded = await _readable(call, links)
+    try:
+        entries = [shaping.resource_entry(link, call.message.version) for link in links]
+        result = Result.of(compact(resources=entries, nextCursor=next_cursor(call, cursor)))
+    except ValueError as error:
+        raise InvalidResult(unencodable(error)) from None
+    result.members += hint(call, personal=personal or is_guarded)
+    return result
+
+
+async def _readable(call: Call, links: list[ResourceLink]) -> tuple[list[ResourceLink], bool]:
+    """The links that `visible=` and scopes leave this caller, and whether another caller could get others."""
     named = [[resource for resource, _ in call.server.catalog.match(link.uri)] for link in links]
     resources = list(dict.fromkeys(resource for each in named for resource in each))
-    personal |= any(each.predicates or call.plan(each).graph.scopes for each in resources)
+    personal = any(each.predicates or call.plan(each).graph.scopes for each in resources)
     visible = set(await access.visible(call, resources))
     allowed = {each for each in visible if call.server.settings.list_unauthorized or access.has_scopes(call, each)}
     # As in a read, the first match that the caller can see decides.
@@ -91,13 +103,7 @@ async def list_resources(call: Call) -> Result:
         for link, each in zip(links, named, strict=True)
         if not each or next(filter(visible.__contains__, each), None) in allowed
     ]
-    try:
-        entries = [shaping.resource_entry(link, call.message.version) for link in links]
-        result = Result.of(compact(resources=entries, nextCursor=next_cursor(call, cursor)))
-    except ValueError as error:
-        raise InvalidResult(unencodable(error)) from None
-    result.members += hint(call, personal=personal)
-    return result
+    return links, personal
 
 
 async def own_list(call: Call, handler: Handler, encode: Callable[[Any], T]) -> T:
